@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+PIP = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: run test lint bench lock
+
+run: $(VENV)/.run
+	$(BIN)/filterd dev $(ARGS)
+
+test: $(VENV)/.test
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.test
+	$(if $(CORPORA),,$(error name the folder of corpora: make bench CORPORA=PATH))
+	$(BIN)/python -m bench.speed $(CORPORA) $(ARGS)
+
+lock: $(VENV)/.test
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \
+		--extra postgres --group dev pyproject.toml --output-file requirements.lock
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml requirements.lock | $(BIN)/python
+	$(PIP) --constraint requirements.lock --editable .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.run
+	$(PIP) --requirement requirements.lock
+	$(PIP) pymilter==1.0.5 2>/dev/null || echo "pymilter needs libmilter-dev; its tests will be skipped"
+	touch $@

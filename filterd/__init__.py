@@ -1,0 +1,1 @@
+"""filterd: a spam filter daemon for Postfix, Sendmail and local relay testing."""

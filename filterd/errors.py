@@ -1,0 +1,36 @@
+"""Faults that are reported to the user as one line, each with an exit status of sysexits.h."""
+
+import os
+
+
+class FilterdError(Exception):
+    """Its text names the cause and, where there is one, the fix."""
+
+    exit_status = 1
+
+
+class UsageError(FilterdError):
+    exit_status = os.EX_USAGE
+
+
+class InputError(FilterdError):
+    exit_status = os.EX_DATAERR
+
+
+class SettingsError(FilterdError):
+    exit_status = os.EX_CONFIG
+
+
+class UnavailableError(FilterdError):
+    """Something outside filterd is down, full or busy, and trying again later may work."""
+
+    exit_status = os.EX_TEMPFAIL
+
+
+class MissingExtraError(SettingsError):
+    def __init__(self, setting: str, extra: str) -> None:
+        first = "install libmilter-dev, gcc and python3-dev, then " if extra == "milter" else ""
+        super().__init__(
+            f"{setting} needs the extra `{extra}`: {first}"
+            f'run `pip install ".[{extra}]"` in filterd\'s source folder'
+        )

@@ -1,0 +1,44 @@
+"""What the transport says about a message."""
+
+import re
+from typing import NamedTuple
+
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+# The last of nested brackets, as Postfix reads `<Name <a@example.org>>`; or a bare address.
+_PATH = re.compile(rf'(?:[^<>":]*<)+((?:{_QUOTED}|[^<>"])*)>|\s*((?:{_QUOTED}|\S)*)')
+
+
+class Envelope(NamedTuple):
+    """`mail` and `rcpts` are the arguments as sent, such as `FROM:<a@example.org> RET=HDRS`.
+
+    Bytes that are not UTF-8 are kept as surrogate escapes.
+    """
+
+    mail: str = "FROM:<>"
+    rcpts: tuple[str, ...] = ()
+    client: str = ""  # the IP address that handed the message to this site
+    xforward: tuple[str, ...] = ()  # NAME=value, as sent
+    queue_id: str = ""
+
+    @property
+    def sender(self) -> str:
+        return address_of(self.mail)
+
+    @property
+    def recipients(self) -> list[str]:
+        return [address_of(rcpt) for rcpt in self.rcpts]
+
+
+def address_of(argument: str) -> str:
+    """Return the address in the argument of MAIL or RCPT."""
+    path = argument.partition(":")[2].lstrip()
+    found = _PATH.match(path)
+    return (found[1] or found[2] or "") if found else ""
+
+
+def to_wire(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def from_wire(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")

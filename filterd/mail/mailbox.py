@@ -1,0 +1,192 @@
+"""Messages from the places where people keep them: files, mboxes, Maildirs and folders."""
+
+import codecs
+import mmap
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from filterd.errors import InputError
+from filterd.mail.scan import Data
+from filterd.mail.text import decode
+
+_MAP_ABOVE = 4 * 1024 * 1024
+# Not every mbox quotes "From " in a body, so a separator must also look like one.
+_FROM_LINE = rb"From (?:[^\n]{0,300}\d:\d\d[^\n]{0,60}|\S{0,300} ?\r?)\n(?=[!-9;-~]{1,200}:)"
+_FIRST_SEPARATOR = re.compile(_FROM_LINE)
+_SEPARATOR = re.compile(rb"\n" + _FROM_LINE)
+_QUOTED_FROM = re.compile(rb"\n>(>*From )")
+_LEAD_IN = re.compile(rb"(?:\xef\xbb\xbf)?(?:[\r\n]{1,20}(?=From |[A-Z][\w-]{1,60}: ))?")
+# Thunderbird leaves moved and deleted mail in the file until it is compacted.
+_EXPUNGED = re.compile(rb"X-Mozilla-Status: [0-9a-fA-F]{3}[89a-fA-F]")
+_GMAIL_JUNK = re.compile(rb"\nX-Gmail-Labels: (?:.*,)?(?:Spam|Trash)(?:,|\r?\n)")
+_PACKED = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"BZh9": "bzip2"}
+_OUTLOOK = b"\xd0\xcf\x11\xe0", b"!BDN"
+_NOT_MAIL = re.compile(
+    r"\..*|dovecot[.-].*|courier.*|cyrus\..*|subscriptions|maildirsize|maildirfolder"
+    r"|.*\.(?:msf|dat|lock|plist)|table_of_contents|thumbs\.db|desktop\.ini|filterlog\.html",
+    re.IGNORECASE,
+)
+JUNK_NAME = re.compile(
+    r"(?:inbox\.)?(?:junk|spam|trash|bulk|deleted)(?:[ _-]?(?:e-?mail|mail|items|messages))?"
+    r"(?:\.mbox|\.sbd)?",
+    re.IGNORECASE,
+)
+
+
+class Message(NamedTuple):
+    source: str
+    data: Data
+
+
+@dataclass
+class Reader:
+    """Goes on past what it cannot read or leaves out, and tells `problem` or `notice`."""
+
+    problem: Callable[[str], None]
+    notice: Callable[[str], None]
+    without_junk: bool = False
+
+    def read(self, path: str) -> Iterator[Message]:
+        if not os.path.isdir(path):
+            yield from self.read_file(path, may_be_mbox=True)
+            return
+        found = False
+        for message in self._read_folder(path, frozenset()):
+            found = True
+            yield message
+        if not found:
+            self.problem(f"{path}: no messages in this folder")
+
+    def read_file(self, path: str, *, may_be_mbox: bool) -> Iterator[Message]:
+        try:
+            if path == "-":
+                data: Data = sys.stdin.buffer.read()
+            else:
+                with open(path, "rb", buffering=0) as file:
+                    data = _contents(file)
+        except OSError as error:
+            self.problem(f"{path}: {error.strerror}")
+            return
+        yield from self.read_data(path, data, may_be_mbox=may_be_mbox)
+
+    def read_data(self, path: str, data: Data, *, may_be_mbox: bool) -> Iterator[Message]:
+        try:
+            data = _as_mail(data)
+        except InputError as error:
+            self.problem(f"{path}: {error}")
+            return
+        lead_in = _LEAD_IN.match(data)
+        start = lead_in.end() if lead_in else 0
+        if may_be_mbox and (first := _FIRST_SEPARATOR.match(data, start)):
+            yield from self._read_mbox(path, data, first.end())
+        else:
+            yield Message(path, data[start:] if start else data)
+
+    def _read_mbox(self, path: str, data: Data, start: int) -> Iterator[Message]:
+        number = junk = 0
+        while start < len(data):
+            number += 1
+            separator = _SEPARATOR.search(data, start)
+            message = data[start : separator.start() + 1 if separator else len(data)]
+            start = separator.end() if separator else len(data)
+            if _EXPUNGED.search(message, 0, 200):
+                continue
+            if self.without_junk and _GMAIL_JUNK.search(message, 0, 1000):
+                junk += 1
+                continue
+            source = f"{path}:{number}" if separator or number > 1 else path
+            yield Message(source, _QUOTED_FROM.sub(rb"\n\1", message))
+        if junk:
+            self.notice(f"{path}: left out {junk} messages that Gmail labels Spam or Trash")
+
+    def _read_folder(self, path: str, above: frozenset[str]) -> Iterator[Message]:
+        real = os.path.realpath(path)
+        entries = [] if real in above else self._list(path)
+        folders = {entry.name for entry in entries if os.path.isdir(entry.path)}
+        if "cur" in folders or {"new", "tmp"} <= folders:
+            yield from self._read_maildir(path, folders)
+            return
+        for entry in entries:
+            if entry.name.startswith(".") and os.path.isdir(os.path.join(entry.path, "cur")):
+                self.notice(f"{entry.path}: subfolder left out; name it to read it")
+            elif _NOT_MAIL.fullmatch(entry.name):
+                continue
+            elif self.without_junk and JUNK_NAME.fullmatch(entry.name):
+                self.notice(f"{entry.path}: left out of the ham; name it to read it")
+            elif entry.name in folders:
+                yield from self._read_folder(entry.path, above | {real})
+            elif entry.is_file() or entry.is_symlink():
+                yield from self.read_file(entry.path, may_be_mbox=True)
+
+    def _read_maildir(self, path: str, folders: set[str]) -> Iterator[Message]:
+        # A Maildir's subfolders are other mailboxes, and Junk goes by many names.
+        for name in sorted(folders - {"cur", "new", "tmp"}):
+            self.notice(f"{os.path.join(path, name)}: subfolder left out; name it to read it")
+        for name in sorted(folders & {"cur", "new"}):
+            for entry in self._list(os.path.join(path, name)):
+                is_trashed = "T" in entry.name.partition(":2,")[2]
+                if not entry.name.startswith(".") and not is_trashed:
+                    yield from self.read_file(entry.path, may_be_mbox=False)
+
+    def _list(self, path: str) -> list[os.DirEntry[str]]:
+        try:
+            with os.scandir(path) as entries:
+                return sorted(entries, key=lambda entry: entry.name)
+        except OSError as error:
+            self.problem(f"{path}: {error.strerror}")
+            return []
+
+
+def one_message(data: bytes | str) -> Data:
+    """Read a message that was pasted, uploaded or passed by a program, as a file would be."""
+
+    def refuse(cause: str) -> None:
+        raise InputError(cause)
+
+    raw = data.encode(errors="replace") if isinstance(data, str) else data
+    found = list(islice(Reader(refuse, refuse).read_data("the message", raw, may_be_mbox=True), 2))
+    if len(found) != 1:
+        raise InputError("this is a mailbox, not one message; use the filterd command for those")
+    return found[0].data
+
+
+def _contents(file: BinaryIO) -> Data:
+    if os.fstat(file.fileno()).st_size > _MAP_ABOVE:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return file.read()
+
+
+def _as_mail(data: Data) -> Data:
+    start = data[:4096]
+    if start.startswith(tuple(_PACKED)):
+        kind = next(kind for magic, kind in _PACKED.items() if start.startswith(magic))
+        raise InputError(f"this is a {kind} file, not mail; unpack it first")
+    if start.startswith(_OUTLOOK):
+        raise InputError("this is an Outlook file; export the mail as .eml or mbox")
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return decode(data[:]).encode()
+    return data[:].replace(b"\r", b"\n") if b"\n" not in start and b"\r" in start else data
+
+
+def read_index(path: Path) -> list[tuple[str, str]]:
+    """Return the label and the file of each `ham PATH` or `spam PATH` line of a corpus index."""
+    if path.is_dir():
+        path /= "index"
+    rows = []
+    folder = os.path.dirname(path)
+    for number, line in enumerate(decode(path.read_bytes()).splitlines(), 1):
+        if not line.strip() or line.lstrip().startswith("#"):
+            continue
+        label, *name = line.strip().split(None, 1)
+        if label.lower() not in ("ham", "spam") or not name or "\0" in line:
+            raise InputError(f"{path}, line {number}: expected `ham PATH` or `spam PATH`")
+        rows.append((label.lower(), os.path.join(folder, name[0])))
+    if not rows:
+        raise InputError(f"{path}: the index lists no messages")
+    return rows
