@@ -1,0 +1,1 @@
+"""Tokens, the three classifiers, evidence and accuracy measures. No I/O."""

@@ -1,0 +1,121 @@
+"""The order in which lessons are learned, and what is rehearsed with each.
+
+It depends on nothing but the list of lessons, so every host and every rebuild gets the same
+table, whether the lessons arrive one at a time or all at once.
+
+People teach a folder of ham and then a folder of spam, and an online learner leans toward what
+it saw last. Two things undo that. Each lesson rehearses an earlier one of the other class. And
+once lessons taught in bulk or in long runs of one label add up to a twentieth of all, learning
+starts over with everything so far, the rest of that bulk included, in shuffled order.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+_RECENT = 50  # half of the rehearsals are of this many newest lessons
+_LONG_RUN = 50
+_SHUFFLE_SHARE = 0.05
+_SHUFFLE_AT_LEAST = 20
+
+
+class Entry(NamedTuple):
+    seq: int
+    label: int
+    identity: str
+    batch: int  # shared by the lessons of one command
+    replaces: int | None  # the lesson that gave this message the other label
+
+
+class Step(NamedTuple):
+    seq: int
+    label: int
+    rehearses: int | None
+    replaces: int | None
+
+
+class _Pool(NamedTuple):
+    """The lessons of one class, in order. A key is 64 bits of identity, so it is as if random."""
+
+    seqs: "array[int]"
+    keys: "array[int]"
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(array("q"), array("Q"))
+
+    def add(self, seq: int, key: int) -> None:
+        self.seqs.append(seq)
+        self.keys.append(key)
+
+    def without(self, seq: int) -> "_Pool":
+        at = bisect_left(self.seqs, seq)
+        return _Pool(self.seqs[:at] + self.seqs[at + 1 :], self.keys[:at] + self.keys[at + 1 :])
+
+    def pick(self, key: int) -> int | None:
+        if not self.seqs:
+            return None
+        reach = min(len(self.seqs), _RECENT) if key & 1 else len(self.seqs)
+        return self.seqs[-1 - (key >> 1) % reach]
+
+
+class Curriculum:
+    """Takes every lesson in order, and plans the steps for those after `learned`."""
+
+    def __init__(self, learned: int) -> None:
+        self.last = 0
+        self._learned = learned
+        self._pools = [_Pool.empty(), _Pool.empty()]
+        self._label = self._run = self._one_sided = 0
+        self._batch: int | None = None
+        self._is_shuffled_batch = False
+        # Pools only grow in place, so a pool and its length stand for its lessons at one time.
+        self._to_shuffle: list[tuple[_Pool, int]] = []
+        self._steps: list[Step] = []
+
+    def add(self, entry: Entry) -> None:
+        seq, label, identity, _, replaces = entry
+        key = int(identity[:16], 16)
+        is_new = seq > self._learned
+        if self._starts_over(entry) and is_new:
+            self._to_shuffle = [(pool, len(pool.seqs)) for pool in self._pools]
+            self._steps.clear()
+        if replaces:
+            self._pools[1 - label] = self._pools[1 - label].without(replaces)
+        if is_new:
+            self._steps.append(Step(seq, label, self._pools[1 - label].pick(key), replaces))
+        self._pools[label].add(seq, key)
+        self.last = seq
+
+    def take(self) -> tuple[bool, list[Step]]:
+        """Return whether to start from an empty table, and the steps not yet taken."""
+        restart, steps = bool(self._to_shuffle), [*_shuffled(self._to_shuffle), *self._steps]
+        self._to_shuffle, self._steps = [], []
+        return restart, steps
+
+    def _starts_over(self, entry: Entry) -> bool:
+        in_bulk = entry.batch == self._batch
+        self._run = self._run + 1 if entry.label == self._label else 1
+        self._label, self._batch = entry.label, entry.batch
+        self._one_sided += in_bulk or self._run > _LONG_RUN
+        hams, spams = (len(pool.seqs) for pool in self._pools)
+        due = self._one_sided >= max(_SHUFFLE_AT_LEAST, _SHUFFLE_SHARE * (hams + spams))
+        self._is_shuffled_batch = bool(hams and spams) and (
+            due or (in_bulk and self._is_shuffled_batch)
+        )
+        if self._is_shuffled_batch:
+            self._one_sided = 0
+        return self._is_shuffled_batch
+
+
+def _shuffled(pools: list[tuple[_Pool, int]]) -> Iterator[Step]:
+    lessons = sorted(
+        (key, seq, label)
+        for label, (pool, size) in enumerate(pools)
+        for key, seq in zip(pool.keys[:size], pool.seqs[:size], strict=True)
+    )
+    seen = _Pool.empty(), _Pool.empty()
+    for key, seq, label in lessons:
+        yield Step(seq, label, seen[1 - label].pick(key), None)
+        seen[label].add(seq, key)

@@ -1,0 +1,105 @@
+"""Word counts from other filters: `bogoutil -d` dumps and term tables."""
+
+import csv
+import io
+from typing import NamedTuple
+
+from filterd.classify.layout import Label, Totals
+from filterd.errors import InputError
+
+# bogofilter's prefixes for words of the header. Subject words are part of our text.
+_HEADER_PREFIXES = frozenset(("head", "from", "to", "rcvd", "mime"))
+_COLUMNS = ("term", "occurrence")
+
+
+class Term(NamedTuple):
+    word: str
+    in_header: bool
+    ham: float
+    spam: float
+
+
+class TermCounts(NamedTuple):
+    """In how many of `messages` each word was."""
+
+    messages: Totals
+    terms: list[Term]
+
+
+def read_terms(text: str, label: Label | None, messages: int | None) -> TermCounts:
+    """Read a term table if there is a line with its column names, and otherwise a dump."""
+    lines = io.StringIO(text, newline=None).readlines()
+    for number, line in enumerate(lines[:50]):
+        for delimiter in ",;\t":
+            names = [
+                name.strip().lower() for name in next(csv.reader([line[:999]], delimiter=delimiter))
+            ]
+            if set(_COLUMNS) <= set(names):
+                if not label or not messages:
+                    raise InputError("a term table needs --label and --messages")
+                return _read_table(lines, number + 1, delimiter, names, label, messages)
+    if label or messages:
+        raise InputError(
+            "no line names the columns `term` and `occurrence`"
+            " (a bogofilter dump takes no --label or --messages)"
+        )
+    return _read_dump(lines)
+
+
+def _read_table(
+    lines: list[str], start: int, delimiter: str, names: list[str], label: Label, messages: int
+) -> TermCounts:
+    word_at, share_at = map(names.index, _COLUMNS)
+    rows = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    terms = []
+    try:
+        for row in rows:
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or [cell.lower() for cell in cells] == names:
+                continue
+            if len(cells) <= max(word_at, share_at) or any(cells[len(names) :]):
+                raise ValueError(f"expected {len(names)} columns, found {len(cells)}")
+            count = round(_share(cells[share_at]) * messages, 6)
+            ham, spam = (count, 0.0) if label == "ham" else (0.0, count)
+            terms.append(Term(cells[word_at], False, ham, spam))
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"line {start + rows.line_num}: {error}") from None
+    if not terms:
+        raise InputError("the table has no rows")
+    return TermCounts(Totals(**{label: messages}), terms)
+
+
+def _share(cell: str) -> float:
+    # A share has no thousands, so a comma can only be a decimal one.
+    try:
+        share = float(cell.removesuffix("%").replace(",", ".")) / (100 if "%" in cell else 1)
+    except ValueError:
+        share = -1
+    if not 0 <= share <= 1:
+        raise ValueError(f"occurrence {cell[:40]!r} is not a share from 0 to 1")
+    return share
+
+
+def _read_dump(lines: list[str]) -> TermCounts:
+    messages, terms = None, []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        # The token, its spam and ham counts, and perhaps a date. Some tokens hold wide spaces.
+        columns = [column for column in line.strip("\n").replace("\t", " ").split(" ") if column]
+        if len(columns) not in (3, 4) or not all(
+            c.isdecimal() and len(c) < 12 for c in columns[1:]
+        ):
+            raise InputError(
+                f"line {number}: neither `token spam ham [date]` as `bogoutil -d` prints it,"
+                " nor part of a table with the columns `term` and `occurrence`"
+            )
+        token, spam, ham = columns[0], int(columns[1]), int(columns[2])
+        prefix, _, word = token.rpartition(":")
+        if token == ".MSG_COUNT":
+            messages = Totals(ham, spam)
+        elif not token.startswith(".") and (prefix in ("", "subj") or prefix in _HEADER_PREFIXES):
+            terms.append(Term(word, prefix in _HEADER_PREFIXES, ham, spam))
+    if not messages or not any(messages):
+        raise InputError("the dump has no .MSG_COUNT line with a number of messages")
+    return TermCounts(messages, terms)
