@@ -1,0 +1,1 @@
+"""Lessons, the token database that is derived from them, and the quarantine."""

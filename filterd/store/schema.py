@@ -1,0 +1,49 @@
+"""The tables, as the steps from an empty database to each format.
+
+A released step never changes: a new format is a new step at the end.
+"""
+
+# The first format. {blob} is the engine's type for bytes.
+_FORMAT_1 = (
+    # One row. Writers take turns, so sequence numbers commit in order on PostgreSQL too.
+    # The epoch changes when lessons are removed, which tells each host to derive its table anew.
+    """CREATE TABLE state (
+        format INTEGER NOT NULL, epoch TEXT NOT NULL,
+        last_seq BIGINT NOT NULL, held_bytes BIGINT NOT NULL)""",
+    "INSERT INTO state VALUES (1, '{epoch}', 0, 0)",
+    # Labels are 0 for ham and 1 for spam. The newest lesson of an identity is the one that holds.
+    """CREATE TABLE lessons (
+        seq BIGINT PRIMARY KEY, label INTEGER NOT NULL, identity TEXT NOT NULL,
+        batch BIGINT NOT NULL, replaces BIGINT, taught DOUBLE PRECISION NOT NULL,
+        source TEXT NOT NULL)""",
+    "CREATE INDEX lessons_by_identity ON lessons (identity)",
+    "CREATE TABLE excerpts (seq BIGINT PRIMARY KEY, data {blob} NOT NULL)",
+    """CREATE TABLE imports (
+        identity TEXT PRIMARY KEY, source TEXT NOT NULL,
+        ham BIGINT NOT NULL, spam BIGINT NOT NULL, terms {blob} NOT NULL)""",
+    """CREATE TABLE messages (
+        id TEXT PRIMARY KEY, received DOUBLE PRECISION NOT NULL, size BIGINT NOT NULL,
+        indicator DOUBLE PRECISION NOT NULL, verdict TEXT NOT NULL, subject TEXT NOT NULL,
+        search TEXT NOT NULL, identity TEXT NOT NULL, refusal TEXT NOT NULL,
+        claimed_until DOUBLE PRECISION NOT NULL, envelope TEXT NOT NULL)""",
+    "CREATE INDEX messages_by_time ON messages (received)",
+    "CREATE INDEX messages_by_claim ON messages (claimed_until)",
+    """CREATE TABLE chunks (
+        id TEXT NOT NULL, number INTEGER NOT NULL, data {blob} NOT NULL,
+        PRIMARY KEY (id, number))""",
+    """CREATE TABLE tallies (
+        hour BIGINT NOT NULL, verdict TEXT NOT NULL, bin INTEGER NOT NULL, count BIGINT NOT NULL,
+        PRIMARY KEY (hour, verdict, bin))""",
+)
+
+MIGRATIONS: tuple[tuple[str, ...], ...] = (_FORMAT_1,)
+
+# What a backup holds: each table with its key, which is its first columns.
+TABLES = {
+    "lessons": ("seq",),
+    "excerpts": ("seq",),
+    "imports": ("identity",),
+    "messages": ("id",),
+    "chunks": ("id", "number"),
+    "tallies": ("hour", "verdict", "bin"),
+}

@@ -1,0 +1,73 @@
+"""Bringing a model up to date with the lessons."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+from filterd.classify.curriculum import Curriculum, Step
+from filterd.classify.model import Model
+from filterd.classify.tokens import Tokens, tokenize
+from filterd.store.lessons import Lessons, Position
+from filterd.store.table_file import Snapshot
+
+# Wraps long work, given its steps, to show how far it is.
+Progress: TypeAlias = Callable[[list[Step]], Iterable[Step]]
+
+_FETCHED_AT_ONCE = 200
+
+
+class _LessonsRemovedError(Exception):
+    pass
+
+
+class Trainer:
+    def __init__(self, lessons: Lessons) -> None:
+        self._lessons = lessons
+        # The curriculum is kept between calls, with the position that it has planned up to.
+        self._plan: tuple[Position, Curriculum] | None = None
+
+    def advance(self, snapshot: Snapshot | None, progress: Progress = iter) -> Snapshot:
+        """Learn what `snapshot` lacks. Its model may be changed, so it must not be in use."""
+        while True:
+            try:
+                return self._advance(snapshot, progress)
+            except _LessonsRemovedError:
+                snapshot = None
+
+    def _advance(self, snapshot: Snapshot | None, progress: Progress) -> Snapshot:
+        target = self._lessons.position()
+        if snapshot and snapshot.position == target:
+            return snapshot
+        if not snapshot or snapshot.position.epoch != target.epoch or snapshot.position > target:
+            snapshot = Snapshot(Model(), Position(target.epoch, 0))
+            snapshot.model.add_imports(self._lessons.imports())
+        model, position = snapshot
+
+        plan, self._plan = self._plan, None
+        curriculum = plan[1] if plan and plan[0] == position else Curriculum(position.seq)
+        for entry in self._lessons.entries(curriculum.last, target.seq):
+            curriculum.add(entry)
+        self._check(target)
+        restart, steps = curriculum.take()
+        if restart:
+            model = Model(imported_table=model.imported_table, imported=model.imported)
+        for step, tokens in zip(progress(steps), self._tokens(steps, target), strict=True):
+            if step.replaces:
+                model.count(tokens[step.replaces], 1 - step.label, -1)
+            model.learn(tokens[step.seq], step.label, tokens.get(step.rehearses or 0))
+        self._plan = target, curriculum
+        return Snapshot(model, target)
+
+    def _tokens(self, steps: list[Step], target: Position) -> Iterator[dict[int, Tokens]]:
+        """Yield for each step a mapping that holds the tokens of the lessons it names."""
+        for start in range(0, len(steps), _FETCHED_AT_ONCE):
+            page = steps[start : start + _FETCHED_AT_ONCE]
+            seqs = {seq for s in page for seq in (s.seq, s.rehearses, s.replaces) if seq}
+            excerpts = self._lessons.excerpts(list(seqs))
+            if len(excerpts) < len(seqs):
+                self._check(target)
+            tokens = {seq: tokenize(packed) for seq, packed in excerpts.items()}
+            yield from [tokens] * len(page)
+
+    def _check(self, target: Position) -> None:
+        if self._lessons.position().epoch != target.epoch:
+            raise _LessonsRemovedError
