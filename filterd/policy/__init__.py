@@ -1,0 +1,1 @@
+"""From an envelope and a message to a Decision, for every front end alike."""

@@ -1,0 +1,102 @@
+"""The allow and block lists."""
+
+import re
+from collections.abc import Iterable
+from email.utils import getaddresses
+
+from filterd.mail.envelope import Envelope
+from filterd.mail.header import Fields, read_header
+from filterd.mail.scan import Data
+from filterd.settings import Allow, Block
+
+_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"?|\\.|[()]|[^"\\()]+')
+_DMARC = re.compile(r"\s*dmarc\s*=\s*(\w+)(?:.*?\sheader\.from\s*=\s*([\w.-]+))?")
+
+
+class AddressSet:
+    """Entries are `user@example.org`, `example.org`, `.example.org` (subdomains) or `user@`."""
+
+    def __init__(self, entries: Iterable[str]) -> None:
+        self._entries = {_in_ascii(entry.strip().removeprefix("@")) for entry in entries}
+
+    def find(self, address: str) -> str | None:
+        if not self._entries:
+            return None
+        user, at, domain = _in_ascii(address).rstrip(".").rpartition("@")
+        if not at:  # RFC 5321 4.1.1.3 allows <postmaster> alone
+            user, domain = domain, ""
+        parents = [domain[dot.start() :] for dot in re.finditer(r"\.", domain[:255])]
+        candidates = f"{user}@{domain}", domain, *parents, f"{user}@"
+        return next((name for name in candidates if name in self._entries), None)
+
+
+def _in_ascii(address: str) -> str:
+    user, at, domain = address.lower().rpartition("@")
+    if not domain.isascii():
+        labels = domain[:255].split(".")
+        domain = ".".join(
+            name if name.isascii() else "xn--" + name.encode("punycode").decode() for name in labels
+        )
+    return ascii(user)[1:-1] + at + domain
+
+
+class EntryList:
+    def __init__(self, settings: Block) -> None:
+        self._clients = settings.clients
+        self._senders = AddressSet(settings.senders)
+        self._recipients = AddressSet(settings.recipients)
+
+    def match(self, envelope: Envelope) -> str | None:
+        """Name the entry that covers the message. Recipients cover it only all together."""
+        for network in self._clients:
+            if envelope.client in network:
+                return f"client {network}"
+        if entry := self._senders.find(envelope.sender):
+            return f"sender {entry}"
+        entries = self.recipient_entries(envelope)
+        return f"recipient {entries[0]}" if entries and all(entries) else None
+
+    def recipient_entries(self, envelope: Envelope) -> list[str | None]:
+        return [self._recipients.find(address) for address in envelope.recipients]
+
+
+class AuthorList:
+    """From domains, which count only with a DMARC pass from a trusted server (RFC 8601)."""
+
+    def __init__(self, settings: Allow) -> None:
+        self._domains = AddressSet(settings.from_domains)
+        self._servers = {name.lower() for name in settings.authserv_ids}
+
+    def match(self, data: Data) -> str | None:
+        if not self._servers:
+            return None
+        fields, _ = read_header(data)
+        values = [value[:1000] for name, value in fields if name.lower() == "from"]
+        if len(values) != 1 or values[0].count("(") > 20:
+            return None
+        authors = getaddresses(values)
+        if len(authors) != 1:
+            return None
+        domain = _in_ascii(authors[0][1]).rpartition("@")[2]
+        entry = self._domains.find(f"@{domain}")
+        return f"from domain {entry}" if entry and self._passed(fields) == domain else None
+
+    def _passed(self, fields: Fields) -> str | None:
+        """Only the topmost trusted result counts: the sender wrote those further down."""
+        for name, value in fields:
+            if name.lower() == "authentication-results":
+                server, *results = _bare(value.lower()).split(";")
+                if self._servers.intersection(server.split()[:1]):
+                    for found in filter(None, map(_DMARC.match, results)):
+                        return found[2] if found[1] == "pass" else None
+        return None
+
+
+def _bare(value: str) -> str:
+    """Drop comments and quoted strings, which may hold the sender's words."""
+    kept, depth = [], 0
+    for piece in _STRING_OR_COMMENT.findall(value):
+        depth = max(0, depth + (piece == "(") - (piece == ")"))
+        if not depth and piece[0] not in '")\\':
+            kept.append(piece)
+    return " ".join(kept)

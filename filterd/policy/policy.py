@@ -1,0 +1,101 @@
+"""The one decision path."""
+
+import math
+from collections.abc import Callable
+
+from filterd import log
+from filterd.classify import odds
+from filterd.classify.layout import Totals
+from filterd.classify.model import Model
+from filterd.classify.tokens import tokenize
+from filterd.mail.envelope import Envelope
+from filterd.mail.excerpt import Excerpt, read_excerpt
+from filterd.mail.scan import Data
+from filterd.policy import training
+from filterd.policy.decision import Action, Decision, Verdict
+from filterd.policy.lists import AuthorList, EntryList
+from filterd.settings import Settings
+
+
+class Policy:
+    def __init__(self, settings: Settings, model: Callable[[], Model | None]) -> None:
+        """`model` gives the table of the moment, or None while it is being derived."""
+        self._model = model
+        self._classifier = settings.classifier
+        self._allow, self._block = EntryList(settings.allow), EntryList(settings.block)
+        self._authors = AuthorList(settings.allow)
+        thresholds = settings.thresholds
+        self._required = thresholds.spam
+        self._unsure, self._spam = odds.log_odds(thresholds.unsure), odds.log_odds(thresholds.spam)
+        actions: dict[Action, float | None] = {
+            "reject": thresholds.reject,
+            "quarantine": thresholds.quarantine,
+        }
+        self._actions = [(k, odds.log_odds(v)) for k, v in actions.items() if v is not None]
+
+    def decide(self, data: Data, envelope: Envelope | None = None) -> Decision:
+        """Never raises: mail that cannot be scored is delivered as `unsure (error)`."""
+        try:
+            decision = self.judge(read_excerpt(data))
+            return self._with_lists(decision, data, envelope) if envelope else decision
+        except Exception as error:
+            log.failure("scoring-failed", error)
+            return self._unscored("error")
+
+    def judge(self, excerpt: Excerpt) -> Decision:
+        """Decide by the message alone."""
+        if excerpt.is_gtube:
+            action = self._action(math.inf)
+            return Decision(1.0, "spam", "", action, self._required, excerpt, math.inf)
+        model = self._model()
+        if model is None:
+            return self._unscored("rebuilding")._replace(excerpt=excerpt)
+        score = model.log_odds(tokenize(excerpt.pack()), self._classifier)
+        totals = model.totals
+        verdict, reason, due = self._weigh(score, totals)
+        held_back = None if due == "deliver" or training.is_trained(totals) else due
+        action = "deliver" if held_back else due
+        indicator = odds.probability(score)
+        return Decision(
+            indicator, verdict, reason, action, self._required, excerpt, score, held_back
+        )
+
+    def _unscored(self, reason: str) -> Decision:
+        return Decision(0.5, "unsure", reason, "deliver", self._required)
+
+    def _weigh(self, score: float, totals: Totals) -> tuple[Verdict, str, Action]:
+        if not min(totals):
+            return "unsure", f"untrained: {totals}", "deliver"
+        few = training.doubt_from_few(totals)
+        at_least = score - few - training.doubt_from_imbalance(totals)
+        if at_least >= self._spam:
+            return "spam", "", self._action(at_least)
+        if score + few < self._unsure:
+            return "ham", "", "deliver"
+        if self._unsure <= score < self._spam:
+            return "unsure", "", "deliver"
+        return "unsure", f"{'few' if few else 'uneven'} lessons: {totals}", "deliver"
+
+    def _action(self, score: float) -> Action:
+        for action, threshold in self._actions:
+            if score >= threshold:
+                return action
+        return "deliver"
+
+    def _with_lists(self, decision: Decision, data: Data, envelope: Envelope) -> Decision:
+        if decision.excerpt.is_gtube:
+            return decision
+        if entry := self._allow.match(envelope) or self._authors.match(data):
+            reason = f"allowed: {entry}"
+            return decision._replace(verdict="ham", reason=reason, action="deliver", held_back=None)
+        if entry := self._block.match(envelope):
+            reason, action = f"blocked: {entry}", self._action(math.inf)
+            decision = decision._replace(
+                verdict="spam", reason=reason, action=action, held_back=None
+            )
+        if decision.action != "deliver":
+            # One reply serves all recipients. The allowed one gets it, and it stays marked.
+            for entry in filter(None, self._allow.recipient_entries(envelope)):
+                reason = f"delivered for allowed recipient {entry}"
+                return decision._replace(reason=reason, action="deliver")
+        return decision

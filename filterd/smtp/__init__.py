@@ -1,0 +1,1 @@
+"""The SMTP proxy, and the client that relays to the next hop."""
