@@ -1,0 +1,1 @@
+"""The milter front end. Importing `server` needs the extra `milter`."""

@@ -1,0 +1,77 @@
+"""One SMTP client's messages, put together from what the MTA shows a milter."""
+
+import socket
+import time
+from collections import Counter
+from email.utils import formatdate
+from pathlib import Path
+from typing import NamedTuple
+
+from filterd.address import parse_ip
+from filterd.mail.envelope import Envelope, from_wire
+from filterd.mail.spool import Spool
+from filterd.mail.text import printable
+from filterd.policy.decision import OUR_FIELDS
+
+
+class Client(NamedTuple):
+    name: str = "unknown"
+    address: str = "unknown"
+    helo: str = "unknown"
+
+    @classmethod
+    def connected(cls, hostname: str, address: object) -> "Client":
+        ip = parse_ip(address[0]) if isinstance(address, tuple) else None
+        return cls("unknown" if hostname.startswith("[") else hostname, str(ip or "unknown"))
+
+    def received(self, by: str, software: str, protocol: str) -> bytes:
+        """The MTA hides its own Received field from milters, so write it as Postfix does.
+
+        That way the client counts, and as it does behind the proxy and in mailboxes.
+        """
+        literal = f"IPv6:{self.address}" if ":" in self.address else self.address
+        product = f" ({software.split()[0]})" if software[:1].isalpha() else ""
+        lines = (
+            f"Received: from {self.helo[:255]} ({self.name} [{literal}])",
+            f"by {by or socket.gethostname()}{product} with {protocol};",
+            formatdate(time.time(), localtime=True),
+        )
+        return ("\r\n\t".join(map(printable, lines)) + "\r\n").encode()
+
+
+class Transaction:
+    """One message, from MAIL to its end."""
+
+    def __init__(
+        self, client: Client, mail: tuple[bytes, ...], received: bytes, folder: Path
+    ) -> None:
+        self.spool = Spool(folder)
+        self.forged: Counter[str] = Counter()
+        self._client = client
+        self._mail = "FROM:" + _argument(mail)
+        self._rcpts: list[str] = []
+        self._in_body = False
+        self.spool.write(received)
+
+    def add_recipient(self, *words: bytes) -> None:
+        self._rcpts.append("TO:" + _argument(words))
+
+    def add_field(self, name: str, value: bytes) -> None:
+        """`value` comes with the space that follows the colon."""
+        if name.rstrip().lower() in OUR_FIELDS:
+            self.forged[name.rstrip().lower()] += 1
+        if b"\n" in value:
+            value = value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+        self.spool.write(b"%b:%b\r\n" % (name.encode(), value))
+
+    def add_body(self, chunk: bytes) -> None:
+        self.spool.write(chunk if self._in_body else b"\r\n" + chunk)
+        self._in_body = True
+
+    def envelope(self, queue_id: str) -> Envelope:
+        return Envelope(self._mail, tuple(self._rcpts), self._client.address, queue_id=queue_id)
+
+
+def _argument(words: tuple[bytes, ...]) -> str:
+    path = words[0] if words[0].startswith(b"<") else b"<%b>" % words[0]
+    return from_wire(b" ".join((path, *words[1:]))).replace("\r", " ").replace("\n", " ")

@@ -1,0 +1,233 @@
+"""The milter's callbacks. libmilter calls them from threads of its own."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import milter
+
+from filterd import log
+from filterd.address import Address
+from filterd.errors import UnavailableError
+from filterd.mail.envelope import address_of, from_wire
+from filterd.mail.spool import TooLargeError
+from filterd.milter.conversation import Client, Transaction
+from filterd.policy.decision import DEFERRAL, REJECTION, TOO_LARGE
+from filterd.policy.gate import Case, Gate
+from filterd.settings import Milter
+
+Context: TypeAlias = Any  # pymilter's, which has no types
+
+_ACTIONS = milter.ADDHDRS | milter.CHGHDRS | milter.QUARANTINE
+# DATA is answered, though nothing is done there: over TCP, that spares a 40 ms delayed ACK.
+_STEPS = milter.P_NOUNKNOWN | milter.P_NOEOH | milter.P_HDR_LEADSPC
+_UNANSWERED = milter.P_NR_RCPT | milter.P_NR_HDR | milter.P_NR_BODY
+# libmilter sends the last answer after the callback has returned.
+_LAST_ANSWER_SECONDS = 0.3
+
+
+@dataclass
+class _Connection:
+    steps: int
+    client: Client = field(default_factory=Client)
+    message: Transaction | None = None
+
+
+def open_socket(address: Address) -> socket.socket:
+    """Have libmilter listen, before the workers are forked, and return its socket."""
+    family = "inet6" if ":" in address.host else "inet"
+    milter.setconn(
+        f"unix:{address.path}" if address.path else f"{family}:{address.port}@{address.host}"
+    )
+    milter.register("filterd", data=_carry_on, negotiate=_negotiate)
+    before = _open_sockets()
+    try:
+        milter.opensocket(True)
+    except milter.error:
+        raise UnavailableError(f"milter.listen: libmilter cannot listen on {address}") from None
+    listener = socket.socket(fileno=(_open_sockets() - before).pop())
+    if not address.path:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _open_sockets() -> set[int]:
+    found = set()
+    for descriptor in range(3, 256):
+        with (
+            suppress(OSError),
+            socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as copy,
+        ):
+            if copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                found.add(descriptor)
+    return found
+
+
+def _carry_on(_: Context) -> int:
+    return int(milter.CONTINUE)
+
+
+def _negotiate(context: Context, options: list[int]) -> int:
+    options[:] = options[0] & _ACTIONS, options[1] & (_STEPS | _UNANSWERED), 0, 0
+    context.setpriv(_Connection(options[1]))
+    return int(milter.CONTINUE)
+
+
+class MilterServer:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._in_flight: set[Transaction] = set()
+        self._last_end = 0.0
+        self._is_draining = False
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._in_flight and time.monotonic() - self._last_end > _LAST_ANSWER_SECONDS
+
+    @property
+    def _settings(self) -> Milter:
+        assert self._gate.settings.milter
+        return self._gate.settings.milter
+
+    async def start(self, listener: socket.socket) -> None:
+        # pymilter raises on a HELO name that is not UTF-8, before any code of ours runs.
+        milter.set_exception_policy(milter.CONTINUE)
+        milter.set_connect_callback(self._on_connect)
+        milter.set_helo_callback(self._on_helo)
+        milter.set_envfrom_callback(self._answered(self._on_mail))
+        milter.set_envrcpt_callback(self._collecting(milter.P_NR_RCPT, Transaction.add_recipient))
+        milter.set_header_callback(self._collecting(milter.P_NR_HDR, Transaction.add_field))
+        milter.set_body_callback(self._collecting(milter.P_NR_BODY, Transaction.add_body))
+        milter.set_eom_callback(self._answered(self._on_end))
+        milter.set_abort_callback(self._forget)
+        milter.set_close_callback(self._forget)
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def drain(self) -> None:
+        """Stopping libmilter would cut off the messages in flight, so only defer new ones."""
+        self._is_draining = True
+
+    def _run(self) -> None:
+        try:
+            milter.main()
+        except milter.error as error:
+            log.failure("milter-stopped", error)
+        os._exit(1)  # the supervisor starts another worker
+
+    def _on_connect(self, context: Context, hostname: str, _: int, address: object) -> int:
+        context.getpriv().client = Client.connected(hostname, address)
+        return int(milter.CONTINUE)
+
+    def _on_helo(self, context: Context, name: str) -> int:
+        connection = context.getpriv()
+        connection.client = connection.client._replace(helo=name)
+        return int(milter.CONTINUE)
+
+    def _on_mail(self, context: Context, *words: bytes) -> int:
+        self._forget(context)
+        connection = context.getpriv()
+        user = _macro(context, "{auth_authen}")
+        if user and not self._settings.score_authenticated:
+            sender = address_of(f":{from_wire(words[0])}") or "<>"
+            log.event("unscored", client=connection.client.address, sender=sender, user=user)
+            return int(milter.ACCEPT)
+        protocol = "ESMTP" + "S" * bool(_macro(context, "{tls_version}")) + "A" * bool(user)
+        received = connection.client.received(_macro(context, "j"), _macro(context, "v"), protocol)
+        message = Transaction(connection.client, words, received, self._gate.settings.state_dir)
+        self._in_flight.add(message)
+        connection.message = message
+        if self._is_draining:
+            self._forget(context)
+            return _refuse(context, 451, DEFERRAL)
+        return int(milter.CONTINUE)
+
+    def _on_end(self, context: Context) -> int:
+        message = context.getpriv().message
+        if not message:  # part of it was lost to a fault, which has been logged
+            return _refuse(context, 451, DEFERRAL)
+        try:
+            message.add_body(b"")
+            case = self._gate.examine(message.envelope(_macro(context, "i")), message.spool.read())
+            outcome = "defer"
+            try:
+                answer = self._act(context, message, case)
+                outcome = case.decision.action
+            finally:
+                self._gate.record(case, outcome)
+            return answer
+        except TooLargeError:
+            log.warning("message-too-large", size=message.spool.size)
+            return _refuse(context, 552, TOO_LARGE)
+        finally:
+            self._forget(context)
+
+    def _act(self, context: Context, message: Transaction, case: Case) -> int:
+        hold_queue = self._settings.hold_queue
+        if case.decision.action != "deliver":
+            self._gate.storing.submit(self._gate.detain, case, keep=not hold_queue).result()
+        if case.decision.action == "reject":
+            return _refuse(context, 550, REJECTION)
+        if case.decision.action == "quarantine":
+            if not hold_queue:
+                return int(milter.DISCARD)
+            context.quarantine(f"spam indicator {case.decision.indicator:.4f}")
+        for name, count in message.forged.items():
+            # From the last, because Postfix renumbers the others after each deletion.
+            for index in range(count, 0, -1):
+                context.chgheader(name, index, None)
+        space = " " if context.getpriv().steps & milter.P_HDR_LEADSPC else ""
+        for name, value in reversed(case.decision.headers()):
+            context.addheader(name, space + value, 0)
+        return int(milter.CONTINUE)
+
+    def _forget(self, context: Context) -> int:
+        connection = context.getpriv()
+        if connection and (message := connection.message):
+            connection.message, self._last_end = None, time.monotonic()
+            message.spool.close()
+            self._in_flight.discard(message)
+        return int(milter.CONTINUE)
+
+    def _answered(self, step: Callable[..., int]) -> Callable[..., int]:
+        def callback(context: Context, *arguments: object) -> int:
+            try:
+                return step(context, *arguments)
+            except Exception as error:
+                self._gate.fault(error)
+                return _refuse(context, 451, DEFERRAL)
+
+        return callback
+
+    def _collecting(self, unanswered: int, add: Callable[..., None]) -> Callable[..., int]:
+        """The MTA does not wait for these steps, so a fault is answered at the message's end."""
+
+        def callback(context: Context, *arguments: object) -> int:
+            connection = context.getpriv()
+            try:
+                if connection.message:
+                    add(connection.message, *arguments)
+            except Exception as error:
+                self._gate.fault(error)
+                self._forget(context)
+            answer: int = milter.NOREPLY if connection.steps & unanswered else milter.CONTINUE
+            return answer
+
+        return callback
+
+
+def _macro(context: Context, name: str) -> str:
+    try:
+        return context.getsymval(name) or ""
+    except UnicodeDecodeError as error:
+        return from_wire(error.object)
+
+
+def _refuse(context: Context, code: int, text: str) -> int:
+    with suppress(milter.error):  # the MTA then uses a text of its own
+        context.setreply(str(code), *text.split(" ", 1))
+    return int(milter.REJECT if code >= 500 else milter.TEMPFAIL)

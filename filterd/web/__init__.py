@@ -1,0 +1,1 @@
+"""The console, its JSON API, metrics, and the report of `filterd eval`."""

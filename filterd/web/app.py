@@ -1,0 +1,109 @@
+"""The console as an application: every request passes the same guards, and fails the same way."""
+
+from starlette.applications import Starlette
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from filterd import limits, log
+from filterd.errors import FilterdError, InputError
+from filterd.settings import Web
+from filterd.store.quarantine import NoSuchMessageError
+from filterd.web import access, api, monitoring, pages
+from filterd.web.console import Console, console_of
+
+_MONITORING = ("/metrics", "/healthz")
+_OPEN = ("/login", "/static/style.css")
+_LOGIN_SIZE = 8192
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self';"
+        " img-src data:; frame-src 'self'; form-action 'self'; frame-ancestors 'none';"
+        " base-uri 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def build_app(console: Console, secret: str | None) -> Starlette:
+    """Without a secret, there is no login."""
+    app = Starlette(
+        routes=[
+            *pages.ROUTES,
+            *api.ROUTES,
+            Route("/metrics", lambda _: monitoring.metrics(console.gate)),
+            Route("/healthz", lambda _: monitoring.health(console.gate)),
+            Mount("/static", StaticFiles(packages=[("filterd.web", "static")])),
+        ],
+        middleware=[Middleware(_Guard)],
+        exception_handlers={HTTPException: _failed, FilterdError: _failed},
+    )
+    app.state.console = console
+    app.state.keys = secret and access.Keys(secret, lambda c: log.warning("wrong-secret", client=c))
+    return app
+
+
+class _Guard:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        request = Request(scope)
+        try:
+            responder = await _refusal(request) or self._app
+        except HTTPException as error:
+            responder = _failed(request, error)
+        await responder(scope, receive, send_guarded)
+
+
+async def _refusal(request: Request) -> Response | None:
+    path = request.scope["path"]
+    if path in _MONITORING:
+        return None
+    web = console_of(request).gate.settings.web or Web()
+    access.check_host(request, (web.listen.host, *web.hosts))
+    access.check_same_site(request)
+    keys: access.Keys | None = request.app.state.keys
+    if keys and path not in _OPEN and not await keys.admits(request):
+        if not _is_api(request):
+            return RedirectResponse("/login", 303)
+        hint = "Send `Authorization: Bearer` with the secret from the state directory."
+        raise HTTPException(401, hint, {"WWW-Authenticate": "Bearer"})
+    if "transfer-encoding" in request.headers:
+        raise HTTPException(411, "Send a Content-Length.")
+    most = _LOGIN_SIZE if path in _OPEN else limits.MESSAGE_SIZE + _LOGIN_SIZE
+    if int(request.headers.get("content-length", 0)) > most:
+        raise HTTPException(413, f"The request is larger than the limit of {most:,} bytes.")
+    return None
+
+
+def _is_api(request: Request) -> bool:
+    return str(request.scope["path"]).startswith("/api/")
+
+
+def _failed(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, text, headers = error.status_code, error.detail, error.headers
+    else:
+        is_ours = not isinstance(error, InputError)
+        status = 404 if isinstance(error, NoSuchMessageError) else 503 if is_ours else 400
+        text, headers = str(error), None
+    if _is_api(request):
+        return JSONResponse({"error": text}, status, headers)
+    return pages.page(request, "error.html", status, errors=[text])

@@ -1,0 +1,92 @@
+"""What pages and API both do, on the logic of the commands."""
+
+from collections.abc import Collection
+from urllib.parse import quote
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from filterd import log
+from filterd.classify.layout import LABELS, Label
+from filterd.errors import InputError
+from filterd.mail.excerpt import read_excerpt
+from filterd.mail.scan import Data
+from filterd.policy.desk import Correction, Desk, Explanation
+from filterd.policy.gate import Gate
+from filterd.smtp.release import release
+from filterd.store.lessons import Lesson
+from filterd.store.quarantine import Held
+from filterd.web.preview import Shown
+
+CLUES = 20
+
+
+class Console:
+    def __init__(self, gate: Gate, *, is_dev: bool, may_release: bool) -> None:
+        self.gate = gate
+        self.store = gate.store
+        self.is_dev = is_dev
+        self.may_release = may_release
+
+    def open(self, message_id: str) -> tuple[Held, bytes]:
+        held = self.store.quarantine.get(message_id)
+        return held, self.store.quarantine.content(held)
+
+    def explain(self, data: Data) -> Explanation:
+        return Desk(self.gate.settings, self.store).explain(read_excerpt(data))
+
+    def correct(self, data: Data, label: Label, source: str) -> Correction:
+        correction = Desk(self.gate.settings, self.store).correct(Lesson.read(label, data, source))
+        log.event("lesson", label=label, outcome=correction.outcome, source=source)
+        return correction
+
+    def act(self, action: str, message_id: str, recipients: Collection[str] = ()) -> None:
+        """Release, delete, or teach as ham or spam."""
+        if action == "release":
+            if not self.may_release:
+                raise InputError("`filterd dev` forwards nothing unless it is given --relay")
+            release(self.store, self.gate.settings.release_relay, message_id, recipients)
+        elif action == "delete":
+            self.store.quarantine.delete(message_id)
+            log.event("deleted", id=message_id)
+        else:
+            lesson = Lesson.read(
+                as_label(action), self.open(message_id)[1], f"console {message_id}"
+            )
+            outcome = self.store.lessons.teach(lesson)
+            log.event("lesson", label=lesson.label, outcome=outcome, source=lesson.source)
+
+    def download(self, message_id: str, number: int | None = None) -> Response:
+        """The message, or one attachment, in a form that no browser opens in place."""
+        held, data = self.open(message_id)
+        name = f"{held.id}.eml"
+        if number is not None:
+            attachments = Shown(data).attachments
+            if number >= len(attachments):
+                raise HTTPException(404, "The message has no such attachment.")
+            name, data = attachments[number].name, attachments[number].part.content()
+        disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+        return Response(
+            data,
+            headers={"Content-Disposition": disposition},
+            media_type="application/octet-stream",
+        )
+
+
+def console_of(request: Request) -> Console:
+    console: Console = request.app.state.console
+    return console
+
+
+def as_label(text: object) -> Label:
+    if text not in LABELS:
+        raise InputError("the label must be ham or spam")
+    return LABELS[text == "spam"]
+
+
+def number_in(request: Request, name: str, default: int, most: int = 10**9) -> int:
+    text = request.query_params.get(name, str(default))
+    if not text.isdecimal() or len(text) > 10 or int(text) > most:
+        raise InputError(f"{name} must be a whole number up to {most}")
+    return int(text)

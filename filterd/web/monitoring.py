@@ -1,0 +1,73 @@
+"""`/metrics` and `/healthz`. Neither shows anything of a message."""
+
+import time
+from collections.abc import Iterator
+from itertools import accumulate
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+from starlette.responses import PlainTextResponse, Response
+
+from filterd.errors import FilterdError
+from filterd.policy import counters
+from filterd.policy.decision import VERDICTS
+from filterd.policy.gate import Gate
+
+_FRESH_SECONDS = 10
+
+
+class _Totals(Collector):
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+
+    def collect(self) -> Iterator[Metric]:
+        total = self._gate.counters.total
+        for label, names in (
+            ("verdict", VERDICTS),
+            ("action", counters.OUTCOMES),
+            ("error", counters.ERRORS),
+        ):
+            family = CounterMetricFamily(f"filterd_{label}s", f"Count by {label}", labels=[label])
+            for name in names:
+                family.add_metric([name], total(name))
+            yield family
+        running = accumulate(map(total, counters.SECONDS))
+        buckets = list(zip(map(floatToGoString, counters.SECONDS), running, strict=True))
+        yield HistogramMetricFamily(
+            "filterd_message_seconds", "From end of data to the answer", buckets, total("seconds")
+        )
+        yield from self._stored()
+
+    def _stored(self) -> Iterator[Metric]:
+        store = self._gate.store
+        if model := store.tokens.current():
+            lessons = GaugeMetricFamily("filterd_lessons", "Lessons in use", labels=["label"])
+            for label, count in model.lessons._asdict().items():
+                lessons.add_metric([label], count)
+            yield lessons
+        try:
+            held, size, is_up = store.quarantine.count(), store.quarantine.size(), 1
+            yield GaugeMetricFamily("filterd_quarantine_messages", "Messages held", held)
+            yield GaugeMetricFamily("filterd_quarantine_bytes", "Their size", size)
+        except FilterdError:
+            is_up = 0
+        yield GaugeMetricFamily("filterd_database_up", "Whether the database answers", is_up)
+
+
+def metrics(gate: Gate) -> Response:
+    registry = CollectorRegistry()
+    registry.register(_Totals(gate))
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def health(gate: Gate) -> Response:
+    """Healthy means that mail is being scored, which needs no database."""
+    beats = gate.counters.each("heartbeat")[: gate.settings.workers]
+    if time.monotonic() - max(beats) > _FRESH_SECONDS:
+        return PlainTextResponse("no worker is answering\n", 503)
+    if gate.store.tokens.current() is None:
+        return PlainTextResponse("the token database is being rebuilt\n", 503)
+    return PlainTextResponse("ok\n")

@@ -1,0 +1,45 @@
+"""Serving the console on a listener that is already open."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from filterd.policy.gate import Gate
+from filterd.web.app import build_app
+from filterd.web.console import Console
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are the daemon's
+
+
+class ConsoleServer:
+    def __init__(self, gate: Gate, secret: str | None, *, may_release: bool = True) -> None:
+        """Only `filterd dev` has no secret."""
+        app = build_app(Console(gate, is_dev=not secret, may_release=may_release), secret)
+        self._server = _Server(
+            uvicorn.Config(
+                app,
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+            )
+        )
+
+    @property
+    def is_idle(self) -> bool:
+        return self._task.done()
+
+    async def start(self, listener: socket.socket) -> None:
+        self._task = asyncio.create_task(self._server.serve([listener]))
+
+    def drain(self) -> None:
+        self._server.should_exit = True
