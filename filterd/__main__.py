@@ -1,0 +1,3 @@
+from filterd.cli.main import run
+
+run()

@@ -1,0 +1,88 @@
+"""Scoring and training from Python, without a daemon."""
+
+import os
+from collections.abc import Iterable
+from email.message import Message
+from pathlib import Path
+from typing import NamedTuple, Self, TypeAlias
+
+import msgspec
+
+from filterd import settings
+from filterd.classify.layout import LABELS, Label
+from filterd.mail.excerpt import read_excerpt
+from filterd.mail.mailbox import one_message
+from filterd.mail.scan import Data
+from filterd.policy.decision import Decision
+from filterd.store.lessons import Lesson
+from filterd.store.store import Store, choose_compiler_cache
+
+Mail: TypeAlias = bytes | str | Message
+
+
+class Score(NamedTuple):
+    indicator: float
+    verdict: str  # ham, unsure or spam
+    reason: str  # such as "untrained: 0 ham, 0 spam"; mostly empty
+
+    @classmethod
+    def of(cls, decision: Decision) -> Self:
+        return cls(decision.indicator, decision.verdict, decision.reason)
+
+
+class Filter:
+    """A filter on `state_dir` with default settings, or on the settings that the commands use."""
+
+    def __init__(
+        self,
+        state_dir: str | os.PathLike[str] | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+    ) -> None:
+        path = Path(config) if config else None
+        given = settings.load(path if state_dir else settings.find_file(path))
+        if state_dir:
+            given = msgspec.structs.replace(given, state_dir=Path(state_dir))
+        choose_compiler_cache(given.state_dir)
+        from filterd.policy.desk import Desk
+
+        self._desk = Desk(given, Store(given))
+
+    def score(self, message: Mail) -> Score:
+        return Score.of(self._desk.policy().decide(as_data(message)))
+
+    def explain(self, message: Mail, most: int = 20) -> dict[str, object]:
+        """Return what `filterd explain --json` prints."""
+        return self._desk.explain(read_excerpt(as_data(message))).as_json(most)
+
+    def train(self, *, ham: Iterable[Mail] = (), spam: Iterable[Mail] = ()) -> int:
+        """Learn messages, durably, and return how many were not known with that label."""
+        return teach(self._desk.store, ham, spam)
+
+    def forget(self, message: Mail) -> bool:
+        """Erase what a message taught, and return whether it was known."""
+        return bool(self._desk.store.lessons.forget([read_excerpt(as_data(message)).identity()]))
+
+    def close(self) -> None:
+        self._desk.store.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def as_data(message: Mail) -> Data:
+    return one_message(message.as_bytes() if isinstance(message, Message) else message)
+
+
+def teach(store: Store, ham: Iterable[Mail], spam: Iterable[Mail]) -> int:
+    def lessons(label: Label, messages: Iterable[Mail]) -> Iterable[Lesson]:
+        for message in [messages] if isinstance(messages, Mail) else messages:
+            yield Lesson.read(label, as_data(message), "python")
+
+    taught = store.lessons.teach_all(
+        x for k, v in zip(LABELS, (ham, spam), strict=True) for x in lessons(k, v)
+    )
+    return sum(outcome != "known" for _, outcome in taught)

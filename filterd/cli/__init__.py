@@ -1,0 +1,1 @@
+"""The commands. Each loads only what it needs: scoring brings in the compiler."""

@@ -1,0 +1,109 @@
+"""What every command has at hand: arguments, settings, the store, and ways to read and report."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sized
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from filterd import settings
+from filterd.classify.layout import LABELS, Label
+from filterd.mail.mailbox import Message, Reader, read_index
+from filterd.mail.text import printable
+from filterd.settings import Settings
+from filterd.store.store import Store, choose_compiler_cache
+
+if TYPE_CHECKING:
+    from filterd.policy.desk import Desk
+
+T = TypeVar("T")
+
+
+def complain(text: str) -> None:
+    print(f"filterd: {printable(text)}", file=sys.stderr)
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def say_json(document: object) -> None:
+    # Escaped to ASCII, since JSON leaves some characters raw that steer a terminal.
+    print(json.dumps(document))
+
+
+def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+    """Show a bar on a terminal, once the work has taken half a second."""
+    if not sys.stderr.isatty():
+        return items
+    from tqdm import tqdm
+
+    total = len(items) if isinstance(items, Sized) else total
+    return tqdm(items, what, total, leave=False, delay=0.5, unit=" messages")
+
+
+class Context:
+    settings: Settings
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self.arguments = arguments
+        self.problems = 0
+        self.is_dev: bool = getattr(arguments, "dev", False)
+        self.settings_file: Path | None = None
+
+    def prepare(self) -> None:
+        if self.arguments.function in ("state.version", "state.write_examples"):
+            return
+        given = getattr(self.arguments, "config", None)
+        self.settings_file = settings.find_file(given, system=not self.is_dev)
+        self.settings = settings.load(self.settings_file)
+        replace = msgspec.structs.replace
+        if self.is_dev:
+            own = self.settings.state_dir / "dev"
+            self.settings = replace(
+                self.settings,
+                state_dir=own,
+                database=settings.Database(),
+                lessons=settings.Lessons(),
+            )
+        if classifier := getattr(self.arguments, "classifier", None):
+            self.settings = replace(self.settings, classifier=classifier)
+        choose_compiler_cache(self.settings.state_dir)
+
+    def close(self) -> None:
+        if "store" in self.__dict__:
+            self.store.database.close()
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.settings)
+
+    @cached_property
+    def desk(self) -> "Desk":
+        from filterd.policy.desk import Desk
+
+        return Desk(self.settings, self.store, lambda steps: progress(steps, "learning"))
+
+    def problem(self, text: str) -> None:
+        """Report a fault that the command goes on past. It will end with status 1."""
+        self.problems += 1
+        complain(text)
+
+    def messages(self, paths: list[str], label: Label | None = None) -> Iterator[Message]:
+        reader = Reader(self.problem, complain, without_junk=label == "ham")
+        for path in paths:
+            yield from reader.read(path)
+
+    def labelled(self, label: Label) -> Iterator[tuple[Label, Message]]:
+        """The messages of --ham or of --spam."""
+        return ((label, m) for m in self.messages(getattr(self.arguments, label), label))
+
+    def indexed(self, index: Path) -> Iterator[tuple[Label, Message]]:
+        reader = Reader(self.problem, complain)
+        for label, path in progress(read_index(index), "reading"):
+            for message in reader.read_file(path, may_be_mbox=False):
+                yield LABELS[label == "spam"], message

@@ -1,0 +1,47 @@
+"""`score` and `explain`."""
+
+import sys
+
+from filterd.cli.context import Context, progress, say, say_json
+from filterd.mail.excerpt import read_excerpt
+from filterd.mail.text import printable
+from filterd.policy.desk import Explanation
+
+_WIDEST_CLUE = 90
+
+
+def score(context: Context) -> None:
+    policy = context.desk.policy()
+    messages = context.messages(context.arguments.paths)
+    # On a terminal, the lines themselves show progress.
+    for source, data in messages if sys.stdout.isatty() else progress(messages, "scoring"):
+        decision = policy.decide(data)
+        if context.arguments.json:
+            say_json({"source": source} | decision.as_json())
+        else:
+            print(f"{decision.indicator:.4f}\t{decision.verdict_text}\t{printable(source)}")
+
+
+def explain(context: Context) -> None:
+    arguments = context.arguments
+    for number, (source, data) in enumerate(context.messages([arguments.path])):
+        explanation = context.desk.explain(read_excerpt(data))
+        if arguments.json:
+            say_json({"source": source} | explanation.as_json(arguments.top))
+        else:
+            print(end="\n" if number else "")
+            _print(source, explanation, arguments.top)
+
+
+def _print(source: str, explanation: Explanation, most: int) -> None:
+    decision, evidence = explanation
+    say(f"{source}: {decision.indicator:.4f} {decision.verdict_text}")
+    if decision.excerpt.is_gtube:
+        say("It holds the GTUBE test string, which always scores 1.")
+    say("  ".join(f"{name} {value:.4f}" for name, value in evidence.indicators.items()))
+    clues = evidence.strongest()[:most]
+    for label, sign in (("spam", 1), ("ham", -1)):
+        if chosen := [clue for clue in clues if clue.pull * sign > 0]:
+            print(f"\nToward {label}, in log-odds:")
+            for place, text, pull in chosen:
+                say(f"  {pull:+7.3f}  {place:8} {text[:_WIDEST_CLUE]}")

@@ -1,0 +1,128 @@
+"""`train`, `forget`, `rebuild` and `import`."""
+
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+from filterd.classify.layout import LABELS, Label
+from filterd.classify.terms import read_terms
+from filterd.cli.context import Context, complain, progress, say
+from filterd.errors import InputError, UsageError
+from filterd.mail.excerpt import read_excerpt
+from filterd.mail.mailbox import JUNK_NAME, Message
+from filterd.mail.text import decode
+from filterd.policy import training
+from filterd.store.lessons import Lesson
+
+_HAM_NAME = re.compile(r"(?:ham|inbox)(?:\.mbox)?", re.IGNORECASE)
+# The first so many messages of each option are scored, to see whether it has the wrong mail.
+_SAMPLE = 30
+_SAMPLE_AT_LEAST = 10
+
+
+def train(context: Context) -> None:
+    arguments = context.arguments
+    if not (arguments.ham or arguments.spam or arguments.index):
+        raise UsageError("name what to learn, with --ham PATH, --spam PATH or --index FILE")
+    streams = [_lessons(context, context.labelled(label)) for label in LABELS]
+    streams.append(_lessons(context, context.indexed(arguments.index) if arguments.index else ()))
+    samples = [list(islice(stream, _SAMPLE)) for stream in streams]
+    first = list(chain(*samples))
+    if len(first) == 1:
+        _correct(context, first[0])
+    elif first:
+        if not arguments.force:
+            _check_labels(context, samples[0], samples[1])
+        whole = chain.from_iterable(map(chain, samples, streams))
+        _teach_all(context, whole if arguments.index else progress(whole, "reading"))
+
+
+def _lessons(context: Context, labelled: Iterable[tuple[Label, Message]]) -> Iterator[Lesson]:
+    for label, (source, data) in labelled:
+        try:
+            yield Lesson.read(label, data, source)
+        except InputError as error:
+            context.problem(str(error))
+
+
+def _correct(context: Context, lesson: Lesson) -> None:
+    outcome, before, after = context.desk.correct(lesson)
+    done = {"learned": "learned", "relabelled": "relabelled", "known": "already known"}[outcome]
+    say(
+        f"{lesson.source}: {done} as {lesson.label}; before {before.indicator:.4f}"
+        f" {before.verdict_text}, after {after.indicator:.4f} {after.verdict_text}"
+    )
+
+
+def _teach_all(context: Context, lessons: Iterable[Lesson]) -> None:
+    counts: Counter[str] = Counter()
+    for lesson, outcome in context.store.lessons.teach_all(lessons):
+        counts[outcome] += 1
+        counts[lesson.label] += outcome != "known"
+    totals = context.desk.model().totals
+    say(
+        f"Learned {counts['ham']} ham and {counts['spam']} spam"
+        f" ({counts['relabelled']} relabelled); {counts['known']} already known."
+    )
+    say(f"In all: {totals}. {training.describe(totals)}")
+
+
+def _check_labels(context: Context, ham: list[Lesson], spam: list[Lesson]) -> None:
+    def named(pattern: re.Pattern[str], paths: list[str]) -> bool:
+        return any(pattern.fullmatch(os.path.basename(os.path.normpath(p))) for p in paths)
+
+    fix = "exchange them, or add --force"
+    if named(JUNK_NAME, context.arguments.ham) and named(_HAM_NAME, context.arguments.spam):
+        raise InputError(f"by their names, --ham and --spam are swapped; {fix}")
+    doubted = [sample[0].label for sample in (ham, spam) if _looks_opposite(context, sample)]
+    if len(doubted) == len(LABELS):
+        raise InputError(f"by earlier lessons, --ham and --spam are swapped; {fix}")
+    for label in doubted:  # which is also how a folder of mistakes looks
+        other = LABELS[label == "ham"]
+        complain(f"the --{label} mail scores as {other}; if it is, train it again with --{other}")
+
+
+def _looks_opposite(context: Context, sample: list[Lesson]) -> bool:
+    # A message that was taught before is being corrected on purpose.
+    new = [lesson for lesson in sample if not context.store.lessons.label_of(lesson.excerpt)]
+    if len(new) < _SAMPLE_AT_LEAST:
+        return False
+    policy = context.desk.policy()
+    opposite = sum(policy.judge(x.excerpt).verdict not in (x.label, "unsure") for x in new)
+    return opposite >= 0.7 * len(new)
+
+
+def forget(context: Context) -> None:
+    paths, lessons = context.arguments.paths, context.store.lessons
+    if not paths and not context.arguments.imports:
+        raise UsageError("name the messages to forget, or give --imports")
+    if paths:
+        messages = progress(context.messages(paths), "reading")
+        identities = {read_excerpt(message.data).identity() for message in messages}
+        known = lessons.forget(identities)
+        say(f"Forgot {known} of {len(identities)} messages; any others were not known.")
+    if context.arguments.imports:
+        say(f"Forgot {lessons.forget_imports()} imports.")
+    context.desk.model()
+
+
+def rebuild(context: Context) -> None:
+    model = context.store.tokens.publish(lambda steps: progress(steps, "learning"), afresh=True)
+    say(f"Rebuilt from {model.totals}.")
+
+
+def import_terms(context: Context) -> None:
+    arguments = context.arguments
+    data = sys.stdin.buffer.read() if arguments.file == "-" else Path(arguments.file).read_bytes()
+    try:
+        counts = read_terms(decode(data), arguments.label, arguments.messages)
+    except InputError as error:
+        raise InputError(f"{arguments.file}: {error}") from None
+    outcome = context.store.lessons.add_import(counts, arguments.file)
+    context.desk.model()
+    done = {"learned": "Imported", "relabelled": "Replaced an import with", "known": "Already had"}
+    say(f"{done[outcome]} {len(counts.terms)} words from {counts.messages}.")

@@ -1,0 +1,1 @@
+"""Processes, signals, listeners and systemd."""

@@ -1,0 +1,72 @@
+"""The upkeep that runs beside the mail: new lessons, users' reports and expiry."""
+
+import time
+from collections.abc import Callable
+
+from filterd import log
+from filterd.classify.layout import Totals
+from filterd.daemon import reports
+from filterd.policy import training
+from filterd.policy.gate import Gate
+from filterd.store.lessons import AT_ONCE
+
+POLL_SECONDS = 0.2
+_RETRY_SECONDS = 1.0
+_EXPIRY_SECONDS = 60
+_LONGEST_BULK_WAIT = 5.0
+
+
+class Keeper:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        self._due: dict[str, float] = {}
+        self._failing: dict[str, str] = {}
+        self._last_seq: int | None = None
+        self._followed = 0.0
+        self._totals: Totals | None = None
+
+    def tend(self) -> None:
+        """Call every POLL_SECONDS. Never raises."""
+        self._attempt("reports", self._collect_reports, 0)
+        self._attempt("learning", self._follow_lessons, 0)
+        self._attempt("expiry", self._expire, _EXPIRY_SECONDS)
+
+    def _attempt(self, task: str, work: Callable[[], None], interval: float) -> None:
+        if time.monotonic() < self._due.get(task, 0):
+            return
+        try:
+            work()
+        except Exception as error:
+            interval = max(interval, _RETRY_SECONDS)
+            if self._failing.get(task) != str(error):  # once, not every second
+                self._gate.fault(error, task=task)
+            self._failing[task] = str(error)
+        else:
+            if self._failing.pop(task, None) is not None:
+                log.event("recovered", task=task)
+        self._due[task] = time.monotonic() + interval
+
+    def _collect_reports(self) -> None:
+        if folder := self._gate.settings.lessons.reports:
+            reports.collect(folder, self._gate.store.lessons)
+
+    def _follow_lessons(self) -> None:
+        store = self._gate.store
+        seq, before = store.lessons.position().seq, self._last_seq
+        self._last_seq = seq
+        # While a command pours lessons in, it will derive the table itself in a moment.
+        is_pouring = before is not None and seq - before >= AT_ONCE
+        if is_pouring and time.monotonic() - self._followed < _LONGEST_BULK_WAIT:
+            return
+        if store.tokens.is_behind():
+            store.tokens.publish()
+        self._followed = time.monotonic()
+        model = store.tokens.current()
+        if model and model.totals != self._totals:
+            totals = self._totals = model.totals
+            log.event("training", ham=totals.ham, spam=totals.spam, state=training.describe(totals))
+
+    def _expire(self) -> None:
+        days = self._gate.settings.quarantine.keep_days
+        for held in self._gate.store.quarantine.expire(time.time() - days * 86400):
+            log.event("expired", id=held.id, sender=held.envelope.sender, days=f"{days:g}")

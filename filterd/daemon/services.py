@@ -1,0 +1,41 @@
+"""From the settings to open listeners, each with the front end that will serve it."""
+
+from functools import partial
+
+from filterd.daemon import listeners
+from filterd.daemon.children import Service
+from filterd.errors import MissingExtraError
+from filterd.settings import Milter, Settings
+from filterd.smtp.proxy import ProxyServer
+
+
+def open_services(settings: Settings) -> tuple[list[Service], list[Service]]:
+    """Return the services that take mail, and the console if there is one."""
+    mail: list[Service] = []
+    console: list[Service] = []
+    if settings.milter:
+        mail.append(_open_milter(settings.milter))
+    if proxy := settings.active_proxy:
+        mail.append((ProxyServer, listeners.listen(proxy.listen, "proxy.listen")))
+    if settings.web:
+        from filterd.web.access import read_secret
+        from filterd.web.server import ConsoleServer
+
+        make = partial(ConsoleServer, secret=read_secret(settings.state_dir))
+        console.append((make, listeners.listen(settings.web.listen, "web.listen")))
+    return mail, console
+
+
+def _open_milter(settings: Milter) -> Service:
+    try:
+        from filterd.milter import server
+    except ImportError as error:
+        raise MissingExtraError("[milter]", "milter") from error
+    # libmilter does not say why it cannot listen, so try the address first.
+    with listeners.listen(settings.listen, "milter.listen") as trial:
+        address = listeners.address_of(trial)
+    listener = server.open_socket(address)
+    listener.listen(listeners.BACKLOG)
+    if address.path:
+        listeners.set_access(address.path, settings.mode, settings.group)
+    return server.MilterServer, listener

@@ -1,0 +1,186 @@
+"""`filterd serve`: opens the listeners, forks the children and keeps them alive.
+
+The supervisor has no threads and no database connection, so it can fork at any time.
+"""
+
+import gc
+import multiprocessing
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from filterd import log, settings
+from filterd.classify.model import warm_up
+from filterd.daemon import listeners, systemd
+from filterd.daemon.children import DRAIN_SECONDS, Service, run_keeper, run_worker
+from filterd.daemon.services import open_services
+from filterd.errors import FilterdError
+from filterd.policy.counters import Counters
+from filterd.policy.gate import Gate
+from filterd.settings import Settings
+from filterd.store.store import Store
+
+_FORK = multiprocessing.get_context("fork")
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
+_STUCK_SECONDS = 60
+_RESTART_SECONDS = 1.0
+_FIRST_TABLE_SECONDS = 3.0
+
+
+@dataclass
+class _Child:
+    name: str
+    run: Callable[[Gate, Connection], None]
+    services: list[Service] = field(default_factory=list)
+    process: BaseProcess | None = None
+    orders: Connection | None = None
+    started: float = 0.0
+
+
+class Supervisor:
+    def __init__(self, given: Settings, path: Path | None) -> None:
+        self._settings, self._path = given, path
+        listeners.allow_many_files()
+        Store(given).check()
+        mail, console = open_services(given)
+        self._services = mail + console
+        # The workers come first: /healthz reads their rows of the counters.
+        self._children = [
+            _Child("worker", partial(run_worker, mail), mail) for _ in range(given.workers)
+        ]
+        if console:
+            self._children.append(_Child("console", partial(run_worker, console), console))
+        self._children.append(_Child("keeper", run_keeper))
+        self._counters = Counters(len(self._children) + 1)
+        self._counters.row = len(self._children)
+        self._wakeups = socket.socketpair()
+
+    def run(self) -> None:
+        self._wakeups[1].setblocking(False)
+        signal.set_wakeup_fd(self._wakeups[1].fileno())
+        for number in _SIGNALS:
+            signal.signal(number, lambda *_: None)
+        warm_up()
+        gc.collect()
+        gc.freeze()  # keeps the loaded code in pages that all children share
+
+        # Give the table a moment to be ready. If it takes longer, mail flows meanwhile.
+        *others, keeper = range(len(self._children))
+        self._start(keeper)
+        self._await_beats([keeper], _FIRST_TABLE_SECONDS)
+        for row in others:
+            self._start(row)
+        self._await_beats(others, _STUCK_SECONDS)
+        where = ",".join(str(listeners.address_of(listener)) for _, listener in self._services)
+        log.event("ready", listen=where, workers=self._settings.workers, pid=os.getpid())
+        systemd.notify("READY=1")
+        self._supervise()
+        systemd.notify("STOPPING=1")
+        self._stop()
+        log.event("stopped")
+
+    def _supervise(self) -> None:
+        interval = min(_RESTART_SECONDS, (systemd.watchdog_seconds() or 60) / 3)
+        while True:
+            systemd.notify("WATCHDOG=1")
+            if select.select(self._wakeups[:1], [], [], interval)[0]:
+                received = self._wakeups[0].recv(1024)
+                if signal.SIGTERM in received or signal.SIGINT in received:
+                    return
+                if signal.SIGHUP in received:
+                    self._reload()
+            for row, heartbeat in enumerate(self._counters.each("heartbeat")[:-1]):
+                self._revive(row, heartbeat)
+
+    def _revive(self, row: int, heartbeat: float) -> None:
+        child, now = self._children[row], time.monotonic()
+        assert child.process
+        assert child.orders
+        if child.process.is_alive():
+            if child.services and now - max(heartbeat, child.started) > _STUCK_SECONDS:
+                log.warning("process-stuck", role=child.name, pid=child.process.pid)
+                child.process.kill()
+        elif now - child.started >= _RESTART_SECONDS:
+            status = child.process.exitcode
+            log.warning("process-replaced", role=child.name, pid=child.process.pid, status=status)
+            self._counters.count_error("worker")
+            child.orders.close()
+            self._start(row)
+
+    def _reload(self) -> None:
+        systemd.notify("RELOADING=1")
+        try:
+            self._settings, fixed = settings.reloaded(self._settings, settings.load(self._path))
+        except FilterdError as error:
+            log.failure("reload-failed", error, kept="the old settings")
+        else:
+            if fixed:
+                log.warning("restart-needed", settings=",".join(fixed))
+            for child in self._children:
+                try:
+                    assert child.orders
+                    child.orders.send(self._settings)
+                except OSError:
+                    continue  # it has died, and its successor starts with the new settings
+            log.event("reloaded")
+        systemd.notify("READY=1")
+
+    def _start(self, row: int) -> None:
+        child = self._children[row]
+        theirs, child.orders = _FORK.Pipe(duplex=False)
+        child.process = _FORK.Process(target=self._as_child, args=(row, theirs))
+        child.started = time.monotonic()
+        # A signal that reached the child before it set its handlers would pass for our own.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        try:
+            child.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        theirs.close()
+
+    def _as_child(self, row: int, orders: Connection) -> None:
+        signal.set_wakeup_fd(-1)
+        for number in _SIGNALS:
+            is_ours = number in (signal.SIGINT, signal.SIGHUP)
+            signal.signal(number, signal.SIG_IGN if is_ours else signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+        # The end of the pipe tells a child to stop, so only the supervisor may hold it open.
+        for child in self._children:
+            if child.orders:
+                child.orders.close()
+        me = self._children[row]
+        for service in self._services:
+            if service not in me.services:
+                service[1].close()
+        self._counters.row = row
+        me.run(Gate(self._settings, Store(self._settings, patience=10), self._counters), orders)
+
+    def _await_beats(self, rows: list[int], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if all(self._counters.each("heartbeat")[row] for row in rows):
+                return
+            time.sleep(0.01)
+
+    def _stop(self) -> None:
+        for _, listener in self._services:
+            if path := listeners.address_of(listener).path:
+                Path(path).unlink(missing_ok=True)
+            listener.close()
+        for child in self._children:
+            assert child.orders
+            child.orders.close()
+        deadline = time.monotonic() + DRAIN_SECONDS + 15
+        for child in self._children:
+            assert child.process
+            # The keeper can be cut short at any point, and may be in a long rebuild.
+            child.process.join(max(0, deadline - time.monotonic()) if child.services else 1)
+            child.process.kill()

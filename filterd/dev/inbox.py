@@ -1,0 +1,84 @@
+"""The proxy as `filterd dev` runs it."""
+
+import asyncio
+import dataclasses
+import ssl
+from pathlib import Path
+
+from filterd.dev.answers import Answer, trouble_for
+from filterd.mail.envelope import Envelope, address_of
+from filterd.policy.gate import Case, Gate
+from filterd.smtp.hop import Hop
+from filterd.smtp.proxy import ProxyServer
+from filterd.smtp.relay import Reply
+from filterd.store.files import make_folder, replacing
+
+_OK = Reply.of(250, "2.0.0 Ok")
+
+
+class DevProxy(ProxyServer):
+    accepts_auth = True
+
+    def __init__(self, answers: list[Answer], forwards: bool, gate: Gate) -> None:
+        super().__init__(gate)
+        self.answers = answers
+        self._forwards = forwards
+        self.tls = _tls_context(gate.settings.state_dir)
+
+    def new_hop(self) -> Hop:
+        return _Inbox(self, super().new_hop() if self._forwards else None)
+
+
+class _Inbox:
+    """Keeps each message as it would be delivered, after `relay`, if there is one, has taken it."""
+
+    def __init__(self, server: DevProxy, relay: Hop | None) -> None:
+        self._server = server
+        self._relay = relay
+
+    async def mail(self, envelope: Envelope) -> Reply:
+        return await self._relay.mail(envelope) if self._relay else _OK
+
+    async def rcpt(self, argument: str) -> Reply:
+        if refusal := await trouble_for(self._server.answers, address_of(argument)):
+            return refusal
+        return await self._relay.rcpt(argument) if self._relay else _OK
+
+    async def keep_alive(self) -> None:
+        if self._relay:
+            await self._relay.keep_alive()
+
+    async def deliver(self, case: Case) -> Reply:
+        reply = await self._relay.deliver(case) if self._relay else _OK
+        if reply.is_ok:
+            tagged = dataclasses.replace(case, data=b"".join(case.decision.tagged(case.data)))
+            gate = self._server.gate
+            await asyncio.wrap_future(gate.storing.submit(gate.keep, tagged))
+        return reply
+
+    def close(self) -> None:
+        if self._relay:
+            self._relay.close()
+
+
+def authority_file(state_dir: Path) -> Path:
+    """The certificate that a client trusts in order to verify STARTTLS."""
+    return state_dir / "ca.pem"
+
+
+def _tls_context(state_dir: Path) -> ssl.SSLContext:
+    chain = state_dir / "server.pem"
+    if not chain.exists() or not authority_file(state_dir).exists():
+        import trustme
+
+        # The authority's key is not kept, so trusting it vouches for this one certificate.
+        authority = trustme.CA(organization_name="filterd dev")
+        server = authority.issue_cert("localhost", "127.0.0.1", "::1")
+        make_folder(state_dir)
+        with replacing(chain) as file:
+            file.write(server.private_key_and_cert_chain_pem.bytes())
+        with replacing(authority_file(state_dir)) as file:
+            file.write(authority.cert_pem.bytes())
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(chain)
+    return context

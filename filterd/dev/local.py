@@ -1,0 +1,101 @@
+"""The whole daemon in one process, for `filterd dev` and the pytest fixture."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from functools import partial
+from importlib.resources import files
+from typing import Self
+
+from filterd.address import Address
+from filterd.classify.layout import LABELS
+from filterd.classify.model import warm_up
+from filterd.daemon import children, listeners
+from filterd.daemon.keeper import POLL_SECONDS, Keeper
+from filterd.dev.answers import Answer
+from filterd.dev.inbox import DevProxy
+from filterd.errors import SettingsError
+from filterd.policy.counters import Counters
+from filterd.policy.gate import Gate
+from filterd.settings import Settings
+from filterd.store.lessons import Lesson
+from filterd.store.store import Store
+
+
+def sample_lessons() -> Iterator[Lesson]:
+    """Each paragraph of a sample file is a subject line and a body."""
+    for label in LABELS:
+        text = files("filterd.dev").joinpath("samples", f"{label}.txt").read_text("utf-8")
+        for sample in text.strip().split("\n\n"):
+            subject, _, body = sample.partition("\n")
+            yield Lesson.read(label, f"Subject: {subject}\n\n{body}".encode(), "sample")
+
+
+class LocalRelay:
+    """Serves from a thread while the `with` block lasts."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        smtp: Address,
+        web: Address | None = None,
+        *,
+        forwards: bool = False,
+    ) -> None:
+        for address in (smtp, web or smtp):
+            if not address.is_loopback:
+                raise SettingsError(
+                    f"{address} is not a loopback address; only `serve` may face a network"
+                )
+        self.answers: list[Answer] = []
+        self.store = Store(settings)
+        self.gate = Gate(settings, self.store, Counters())
+        listener = listeners.listen(smtp, "--smtp")
+        self.address = listeners.address_of(listener)
+        self.services: list[children.Service] = [
+            (partial(DevProxy, self.answers, forwards), listener)
+        ]
+        if web:
+            from filterd.web.server import ConsoleServer
+
+            listener = listeners.listen(web, "--web")
+            self.web_address = listeners.address_of(listener)
+            self.services.append(
+                (partial(ConsoleServer, secret=None, may_release=forwards), listener)
+            )
+        self._stopped = threading.Event()
+        self._threads = [
+            threading.Thread(target=run, daemon=True) for run in (self._serve, self._keep)
+        ]
+
+    def __enter__(self) -> Self:
+        if not self.store.lessons.position().seq:
+            list(self.store.lessons.teach_all(sample_lessons()))
+        warm_up()
+        self.store.tokens.catch_up()
+        self._loop, self._stopping = asyncio.new_event_loop(), asyncio.Event()
+        for thread in self._threads:
+            thread.start()
+        while not self.gate.counters.total("heartbeat"):
+            if not self._threads[0].is_alive():
+                raise RuntimeError("the local relay did not start")
+            self._stopped.wait(0.002)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._loop.call_soon_threadsafe(self._stopping.set)
+        for thread in self._threads:
+            thread.join()
+        self.store.database.close()
+
+    def _serve(self) -> None:
+        # Not uvloop: aiosmtpd's STARTTLS is built on asyncio's own transports.
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(children.serve(self.services, self.gate, self._stopping, drain_seconds=1))
+
+    def _keep(self) -> None:
+        keeper = Keeper(self.gate)
+        while not self._stopped.wait(POLL_SECONDS):
+            keeper.tend()
+        self.store.database.close()
