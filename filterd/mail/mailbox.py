@@ -24,7 +24,7 @@ _QUOTED_FROM = re.compile(rb"\n>(>*From )")
 _LEAD_IN = re.compile(rb"(?:\xef\xbb\xbf)?(?:[\r\n]{1,20}(?=From |[A-Z][\w-]{1,60}: ))?")
 # Thunderbird leaves moved and deleted mail in the file until it is compacted.
 _EXPUNGED = re.compile(rb"X-Mozilla-Status: [0-9a-fA-F]{3}[89a-fA-F]")
-_GMAIL_JUNK = re.compile(rb"\nX-Gmail-Labels: (?:.*,)?(?:Spam|Trash)(?:,|\r?\n)")
+_GMAIL_JUNK = re.compile(rb"(?m)^X-Gmail-Labels: (?:.*,)?(?:Spam|Trash)(?:,|\r?\n)")
 _PACKED = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"BZh9": "bzip2"}
 _OUTLOOK = b"\xd0\xcf\x11\xe0", b"!BDN"
 _NOT_MAIL = re.compile(

@@ -1,8 +1,10 @@
 """From declared charsets and encodings to clean text."""
 
 import binascii
+import codecs
 import re
 import unicodedata
+from functools import lru_cache
 
 import webencodings
 
@@ -13,6 +15,17 @@ _ENCODED_RUN = re.compile(f"(?:{_ENCODED_WORD.pattern})+")
 _BASE64_RUN = re.compile(rb"[^=]+")
 _BASE64_DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_DIGITS))
+
+# The web's table blanks out text in these charsets, but mail readers show it.
+_MAIL_ONLY = {
+    label: webencodings.Encoding(label, codecs.lookup(codec))
+    for codec, labels in {
+        "iso2022_kr": "iso-2022-kr csiso2022kr",
+        "hz": "hz-gb-2312",
+        "ascii": "iso-2022-cn iso-2022-cn-ext replacement",
+    }.items()
+    for label in labels.split()
+}
 
 # Characters that draw nothing: soft hyphen, joiners, direction marks, fillers, selectors, tags.
 _INVISIBLE = (
@@ -27,8 +40,13 @@ _STYLED_LETTERS = re.compile("[\uff21-\uff3a\uff41-\uff5a\u24b6-\u24e9\U0001d400
 
 def decode(data: bytes, charset: str = "") -> str:
     """Decode as browsers and mail readers do, by the WHATWG table of charset labels."""
-    text: str = webencodings.decode(data, webencodings.lookup(charset) or webencodings.UTF8)[0]
+    text: str = webencodings.decode(data, _encoding(charset))[0]
     return text
+
+
+@lru_cache(maxsize=256)
+def _encoding(label: str) -> object:
+    return _MAIL_ONLY.get(label.strip().lower()) or webencodings.lookup(label) or webencodings.UTF8
 
 
 def decode_base64(data: bytes) -> bytes:

@@ -41,6 +41,7 @@ class Session(SMTP):
         self._server = server
         self._client = ""
         self._forwarded: dict[str, str] = {}
+        self._forwarded_is_used = False
         self._hop: Hop | None = None
         self._envelope = Envelope()
         self._rcpts: list[str] = []
@@ -126,13 +127,13 @@ class Session(SMTP):
             self._writer.transport.abort()  # a client that does not read would keep it open
 
     def _set_rset_state(self) -> None:
+        super()._set_rset_state()  # type: ignore[no-untyped-call]
         self._end_transaction()
 
     def _end_transaction(self) -> None:
         if self._hop:
             self._hop.close()
-            # XFORWARD describes one message; RSET before MAIL keeps it.
-            self._forwarded = {}
+            self._forwarded_is_used = True
         self._hop, self._rcpts, self._deferred_rcpt, self._is_working = None, [], False, False
 
     async def _not_offered(self, _: str | None) -> None:
@@ -171,7 +172,9 @@ class Session(SMTP):
         elif not attributes or _breaks_line(arg) or set(attributes) - set(_XFORWARD_NAMES):
             await self.push("501 5.5.4 Syntax: XFORWARD attribute=value ...")
         else:
-            self._forwarded |= attributes
+            # Client details stay until the first XFORWARD after a message starts new ones.
+            self._forwarded = ({} if self._forwarded_is_used else self._forwarded) | attributes
+            self._forwarded_is_used = False
             await self.push("250 2.0.0 Ok")
 
     @syntax("MAIL FROM:<address> [parameters]")

@@ -1,0 +1,1 @@
+"""Real servers and made-up mail for the tests and benchmarks."""

@@ -1,0 +1,175 @@
+"""Private instances of Postfix and Sendmail on loopback, set up by the shipped snippets."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import pytest
+
+from tests.support.system import ROOT, eventually, free_port, is_listening, need, run, shipped
+
+_MAIN = """
+compatibility_level = 3.6
+queue_directory = {folder}/queue
+data_directory = {folder}/data
+maillog_file = {folder}/log
+maillog_file_prefixes = {folder}
+myhostname = mx.example.test
+inet_interfaces = 127.0.0.1
+inet_protocols = ipv4
+mynetworks = 127.0.0.0/8
+mydestination =
+alias_maps =
+relayhost = [127.0.0.1]:{sink}
+smtp_dns_support_level = disabled
+smtpd_peername_lookup = no
+smtp_line_length_limit = 0
+local_header_rewrite_clients =
+message_drop_headers =
+smtpd_authorized_xclient_hosts = 127.0.0.0/8
+smtpd_relay_restrictions = check_recipient_access static:permit, reject
+notify_classes =
+in_flow_delay = 0
+"""
+_SERVICES = """
+pickup unix n - n 60 1 pickup
+cleanup unix n - n - 0 cleanup
+qmgr unix n - n 300 1 qmgr
+rewrite unix - - n - - trivial-rewrite
+bounce unix - - n - 0 bounce
+defer unix - - n - 0 bounce
+trace unix - - n - 0 bounce
+smtp unix - - n - - smtp
+error unix - - n - - error
+retry unix - - n - - error
+proxymap unix - - n - - proxymap
+anvil unix - - n - 1 anvil
+scache unix - - n - 1 scache
+flush unix n - n - 0 flush
+showq unix n - n - - showq
+postlog unix-dgram n - n - 1 postlogd
+127.0.0.1:{port} inet n - y - - smtpd
+"""
+
+
+class Postfix:
+    """Its public smtpd is chrooted, as Debian's is."""
+
+    def __init__(self, folder, sink_port):
+        need("postfix", "postfix", root=True)
+        self.folder, self.conf = folder, folder / "conf"
+        self.port, self.return_port = free_port(), free_port()
+        self.milter_socket = f"unix:{folder}/queue/filterd/milter.sock"
+        self.conf.mkdir(parents=True)
+        (folder / "queue").mkdir()
+        (self.conf / "main.cf").write_text(_MAIN.format(folder=folder, sink=sink_port))
+        (self.conf / "master.cf").write_text(_SERVICES.format(port=self.port))
+        self._environment = {"MAIL_CONFIG": str(self.conf), "PATH": "/usr/sbin:/usr/bin:/bin"}
+
+    def tool(self, *argv):
+        return run(*argv, env=self._environment)
+
+    def apply(self, snippet, filter_port=0):
+        changes = {
+            "smtp/inet": f"127.0.0.1:{self.port}/inet",
+            ":10025": f":{filter_port}",
+            ":10026": f":{self.return_port}",
+            "-o filterd": "-o root",
+        }
+        for name in ("reinjection", snippet):
+            (self.folder / f"{name}.sh").write_text(shipped(f"config/postfix/{name}.sh", changes))
+        self.tool("sh", self.folder / f"{snippet}.sh")
+        return self
+
+    def start(self):
+        for name in ("main.cf", "master.cf"):  # Postfix waits for files that are very new
+            os.utime(self.conf / name, (time.time() - 60,) * 2)
+        self.tool("postfix", "start")
+        eventually(lambda: is_listening(self.port))
+        return self
+
+    def stop(self):
+        subprocess.run(["postfix", "stop"], env=self._environment, capture_output=True, check=False)
+
+    def queue(self):
+        return [json.loads(line) for line in self.tool("postqueue", "-j").splitlines()]
+
+    def on_hold(self):
+        return sum(entry["queue_name"] == "hold" for entry in self.queue())
+
+
+_SENDMAIL = """
+include(`{cf}/m4/cf.m4')
+OSTYPE(`linux')
+define(`confDOMAIN_NAME', `mx.example.test')
+define(`QUEUE_DIR', `{folder}/queue')
+define(`confPID_FILE', `{folder}/pid')
+define(`confSERVICE_SWITCH_FILE', `{folder}/switch')
+define(`confDONT_PROBE_INTERFACES', `True')
+define(`confTO_IDENT', `0')
+define(`ALIAS_FILE', `')
+undefine(`STATUS_FILE')
+define(`SMART_HOST', `relay:[127.0.0.1]')
+define(`RELAY_MAILER_ARGS', `TCP $h {sink}')
+define(`confDONT_BLAME_SENDMAIL', `TrustStickyBit')
+define(`confQUEUE_LA', `999')
+define(`confREFUSE_LA', `999')
+FEATURE(`nocanonify')
+FEATURE(`accept_unresolvable_domains')
+FEATURE(`promiscuous_relay')
+FEATURE(`no_default_msa')
+DAEMON_OPTIONS(`Addr=127.0.0.1, Port={port}, Name=MTA')
+define(`confCW_FILE', `-o /dev/null')
+include(`{folder}/filterd.m4')
+MAILER(`smtp')
+"""
+# Sendmail looks up its own name before it reads any setting, so it gets a name and hosts file
+# of its own, and no DNS.
+_ALONE = (
+    'hostname mx.example.test && mount --bind "$0/hosts" /etc/hosts'
+    ' && mount --bind "$0/nsswitch" /etc/nsswitch.conf && exec "$@"'
+)
+
+
+class Sendmail:
+    def __init__(self, folder, sink_port):
+        unpacked = ROOT / ".sendmail"
+        need("m4", "m4", root=True)
+        if not (unpacked / "usr/libexec/sendmail/sendmail").exists():
+            pytest.skip("needs sendmail-bin and sendmail-cf: run tests/unpack-sendmail.sh")
+        self.folder, self.process = folder, None
+        self.port = self.return_port = free_port()
+        self.milter_socket = f"unix:{folder}/milter.sock"
+        (folder / "queue").mkdir(0o700, parents=True)
+        program = shutil.copyfile(unpacked / "usr/libexec/sendmail/sendmail", folder / "sendmail")
+        program.chmod(0o755)
+        cf = unpacked / "usr/share/sendmail/cf"
+        for name, text in {
+            "switch": "hosts files\naliases files\n",
+            "hosts": "127.0.0.1 localhost\n127.0.1.1 mx.example.test\n",
+            "nsswitch": "passwd: files\ngroup: files\nhosts: files\n",
+            "filterd.m4": shipped("config/sendmail/filterd.m4", {"/run/filterd": folder}),
+            "test.mc": _SENDMAIL.format(cf=cf, folder=folder, sink=sink_port, port=self.port),
+        }.items():
+            (folder / name).write_text(text)
+        (folder / "test.cf").write_text(run("m4", f"-D_CF_DIR_={cf}/", folder / "test.mc"))
+        self._command = ["unshare", "--uts", "--mount", "sh", "-c", _ALONE, folder]
+        self._command += [program, "-C", folder / "test.cf"]
+
+    def start(self):
+        self.process = subprocess.Popen([*self._command, "-bD"], start_new_session=True)
+        eventually(lambda: is_listening(self.port))
+        return self
+
+    def stop(self):
+        if self.process:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def on_hold(self):
+        return run(*self._command, "-bp", "-qQ").count("spam indicator")

@@ -1,0 +1,62 @@
+"""Ports, waiting, and the programs that a test needs."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+_given_out = set()
+
+
+def free_port():
+    while True:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if port not in _given_out:
+            _given_out.add(port)
+            return port
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not true after {seconds} seconds"
+        time.sleep(0.02)
+    return result
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def need(program, package, *, root=False):
+    found = shutil.which(program, path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
+    if not found:
+        pytest.skip(f"needs the package {package}")
+    if root and os.geteuid():
+        pytest.skip(f"needs root, to run {package}")
+    return found
+
+
+def need_milter():
+    pytest.importorskip("milter", reason="needs the package libmilter-dev, and pymilter")
+
+
+def run(*argv, **options):
+    done = subprocess.run(list(map(str, argv)), capture_output=True, check=False, **options)
+    assert done.returncode == 0, (argv, done.stdout, done.stderr)
+    return done.stdout.decode()
+
+
+def shipped(name, replacements):
+    """A file of the project as it is shipped, but for these ports and paths."""
+    text = (ROOT / name).read_text()
+    for old, new in replacements.items():
+        text = text.replace(old, str(new))
+    return text

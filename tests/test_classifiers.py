@@ -1,0 +1,78 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from filterd.classify import evidence, measures, naive_bayes, odds, robinson
+from filterd.classify.layout import CLASSIFIERS
+from filterd.classify.tokens import tokenize
+from filterd.mail.excerpt import read_excerpt
+from tests.support.mail import HAM, SPAM, made_up, message
+
+
+def test_robinsons_worked_example():
+    f = robinson.probabilities(np.array([5.0, 6, 2, 1]), np.array([1.0, 2, 1, 5]), 10.0, 10.0, 1.0)
+    assert f == pytest.approx([0.214286, 0.277778, 0.375, 0.785714], abs=1e-6)
+    assert odds.probability(robinson.combine(f)) == pytest.approx(0.342027, abs=1e-6)
+
+
+@pytest.mark.parametrize("k", [1, 2, 4, 50, 3000, 20_000])
+@pytest.mark.parametrize("ratio", [0.01, 0.5, 0.9, 0.99, 1, 1.01, 1.1, 3])
+def test_chi_square_agrees_with_scipy(k, ratio):
+    x = 2 * k * ratio
+    for ours, theirs in zip(
+        robinson.log_chi_square(x, k), (stats.chi2.sf, stats.chi2.cdf), strict=True
+    ):
+        assert math.isfinite(ours)
+        assert math.exp(ours) == pytest.approx(theirs(x, 2 * k), rel=1e-8, abs=1e-300)
+
+
+def test_thousands_of_tokens_neither_underflow_nor_tie():
+    more, fewer = (robinson.combine(np.full(n, 0.99)) for n in (5000, 4000))
+    assert math.inf > more > fewer > 100
+    assert robinson.combine(np.full(5000, 0.01)) == pytest.approx(-more)
+
+
+def test_unseen_tokens_and_empty_classes_are_neutral():
+    assert robinson.probabilities(np.zeros(1), np.zeros(1), 0.0, 0.0, 1.0) == [0.5]
+    assert robinson.combine(np.array([0.5])) == 0
+
+
+def test_naive_bayes_counts_an_unseen_word_against_its_class():
+    pulls = naive_bayes.pulls(np.array([0.0, 5, 0]), np.array([2.0, 1, 0]), 10, 10)
+    assert pulls == pytest.approx([math.log(0.2 / 0.0001), math.log(0.2), 0])
+
+
+@pytest.mark.parametrize("classifier", CLASSIFIERS)
+def test_each_classifier_tells_new_mail_apart(trained, classifier):
+    trained.configure({"classifier": classifier})
+    for label in ("ham", "spam"):
+        verdicts = [trained.score(made_up(label, n))["verdict"] for n in range(500, 510)]
+        assert verdicts == [label] * 10
+
+
+def test_evidence_adds_up_to_the_score(trained):
+    with trained.store() as store:
+        model = store.tokens.catch_up()
+    for data in (HAM, SPAM, message("特別な ご案内 café", subject=""), b""):
+        excerpt = read_excerpt(data)
+        pieces = evidence.gather(model, excerpt, "ensemble").pieces
+        score = model.log_odds(tokenize(excerpt.pack()), "ensemble")
+        assert sum(piece.pull for piece in pieces) == pytest.approx(score, abs=1e-4)
+
+
+def test_roc_error_counts_ties_as_half():
+    assert measures.roc_error(np.array([0.0, 1]), np.array([1.0, 2])) == 12.5
+    random = np.random.default_rng(1)
+    ham, spam = random.normal(0, 1, 400).round(1), random.normal(2, 1, 300).round(1)
+    expected = 100 * stats.mannwhitneyu(ham, spam).statistic / (400 * 300)
+    assert measures.roc_error(ham, spam) == pytest.approx(expected)
+    low, high = measures.roc_error_interval(ham, spam)
+    assert expected / 2 < low < expected < high < expected * 2
+
+
+def test_spam_missed_at_a_rate_of_lost_ham():
+    ham, spam = np.arange(1000.0), np.array([989.0, 989.5, 998.0, 998.5])
+    assert measures.spam_missed(ham, spam, 1) == 25
+    assert measures.spam_missed(ham, spam, 0.1) == 75

@@ -1,0 +1,255 @@
+"""Every fault turns into a retry. Each test is against real processes."""
+
+import os
+import re
+import sqlite3
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import psutil
+import pytest
+import xxhash
+
+from filterd import limits
+from filterd.daemon.listeners import allow_many_files
+from tests.support.mail import HAM, SPAM, gtube, made_up, message, values, write_mbox
+from tests.support.smtp import Client, send
+from tests.support.system import eventually, is_listening, need, run
+
+HOLDING = {"thresholds.quarantine": 1.0}
+LINE = b"x" * 98 + b"\r\n"
+
+
+@contextmanager
+def load(site):
+    """Send ham and mail for the quarantine from four clients; collect the reply to each."""
+    replies, done = {}, threading.Event()
+
+    def client(first):
+        for number in range(first, first + 20_000):
+            if done.is_set():
+                return
+            data = (gtube if number % 2 else message)(number=number, subject=f"n{number}")
+            try:
+                replies[number] = send(site.port, data)
+            except OSError:
+                time.sleep(0.02)
+
+    with ThreadPoolExecutor(4) as pool:
+        clients = [pool.submit(client, first) for first in range(0, 80_000, 20_000)]
+        try:
+            yield replies
+        finally:
+            done.set()
+    for finished in clients:
+        finished.result()
+
+
+def assert_none_lost(site, sink, replies):
+    subjects = {held["subject"] for held in site.held()}
+    subjects |= {values(delivery.data, "Subject")[0] for delivery in sink.deliveries}
+    assert {f"n{n}" for n, reply in replies.items() if reply.startswith("250")} <= subjects
+    assert not [reply for reply in replies.values() if reply.startswith("5")]
+
+
+def more_accepted(replies, count=40):
+    def accepted():
+        return sum(reply.startswith("250") for reply in list(replies.values()))
+
+    wanted = accepted() + count
+    eventually(lambda: accepted() >= wanted, 60)
+
+
+def verdict_for(site, sink, data):
+    assert send(site.port, data).startswith("250")
+    return values(sink.deliveries[-1].data, "X-Spam-Indicator-Verdict")[0]
+
+
+def test_kill_9_under_load_while_training_and_rebuilding(stored, sink, mailboxes, folder):
+    stored.configure(HOLDING | {"workers": 2}).run("train", *mailboxes)
+    stored.start()
+    with load(stored) as replies:
+        for round_ in range(4):
+            box = write_mbox(
+                folder / "more", "ham", range(1000 + 3000 * round_, 4000 + 3000 * round_)
+            )
+            before = stored.lessons()["ham"]
+            commands = [
+                subprocess.Popen(stored.command(*argv))
+                for argv in (["train", "--ham", box], ["rebuild"])
+            ]
+            stored.run("train", "--spam", "-", stdin=made_up("spam", 1000 + round_))
+            eventually(lambda before=before: stored.lessons()["ham"] > before, 60)
+            more_accepted(replies)
+            for victim in (*commands, *stored.children()[1:][: round_ % 2 * 9]):
+                with suppress(psutil.NoSuchProcess):
+                    victim.kill()
+            for command in commands:
+                command.wait()
+            if not round_ % 2:
+                stored.kill()
+                stored.start()
+            more_accepted(replies)
+    assert_none_lost(stored, sink, replies)
+    assert stored.lessons()["spam"] == 124
+    indicator = stored.score(SPAM)["indicator"]
+    stored.run("rebuild")
+    assert stored.score(SPAM)["indicator"] == indicator
+    assert not list(stored.state.glob("*.part-*"))
+
+
+def test_workers_leave_when_the_supervisor_is_killed(site):
+    site.start().process.kill()
+    site.process.wait()
+    eventually(lambda: not is_listening(site.port))
+    assert send(site.start().port, HAM).startswith("250")
+
+
+def test_many_train_commands_beside_a_busy_daemon(stored, sink, folder):
+    stored.configure(HOLDING).start()
+    with load(stored) as replies:
+        commands = []
+        for number, label in enumerate(["ham", "spam"] * 4):
+            box = write_mbox(
+                folder / f"box{number}", label, range(number // 2 * 30, number // 2 * 30 + 60)
+            )
+            commands.append(subprocess.Popen(stored.command("train", f"--{label}", box, "--force")))
+        assert [command.wait() for command in commands] == [0] * 8
+    assert all(reply.startswith("250") for reply in replies.values())
+    assert_none_lost(stored, sink, replies)
+    assert stored.lessons() == {"ham": 150, "spam": 150}
+    assert verdict_for(stored, sink, SPAM) == "spam"
+
+
+def another_version(path):
+    data = re.sub(rb'"tokenizer":\d', b'"tokenizer":0', path.read_bytes()[8:], count=1)
+    path.write_bytes(xxhash.xxh3_64_digest(data) + data)
+
+
+def scribble(path):
+    with path.open("r+b") as file:
+        file.seek(9_000_000)
+        file.write(b"\xff" * 1_000_000)
+
+
+@pytest.mark.parametrize("when", ["stopped", "running"])
+@pytest.mark.parametrize(
+    "harm",
+    [os.unlink, lambda path: os.truncate(path, 1_000_000), scribble, another_version],
+    ids=["missing", "cut", "damaged", "other-version"],
+)
+def test_a_bad_token_table_is_rebuilt_while_mail_flows(trained, sink, harm, when):
+    path, whole = trained.state / "tokens.db", (trained.state / "tokens.db").read_bytes()
+    if when == "running":
+        assert verdict_for(trained.start(), sink, SPAM) == "spam"
+    harm(path)
+    if when == "stopped":
+        trained.start()
+    while (verdict := verdict_for(trained, sink, SPAM)) != "spam":
+        assert verdict == "unsure (rebuilding)"
+    assert eventually(lambda: path.exists() and path.read_bytes() == whole)
+
+
+@pytest.fixture
+def small_disk(site, mailboxes):
+    need("mount", "mount", root=True)
+    site.state.mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=120m", "none", site.state)
+    site.configure(HOLDING).run("train", *mailboxes)
+    yield site
+    site.kill()
+    run("umount", "--lazy", site.state)
+
+
+def test_a_full_disk(small_disk, sink):
+    site = small_disk.start()
+    with suppress(OSError), (site.state / "filler").open("wb", 0) as filler:
+        while filler.write(bytes(1 << 20)):
+            pass
+    assert verdict_for(site, sink, SPAM) == "spam"
+    assert [send(site.port, data)[:3] for data in (gtube(), HAM + LINE * 9000)] == ["451", "451"]
+    done = site.attempt("train", "--ham", "-", stdin=HAM)
+    assert (done.status, "full" in done.err) == (75, True)
+
+    # Room for a lesson but not for a table: the lesson is kept, and used once there is room.
+    os.truncate(site.state / "filler", (site.state / "filler").stat().st_size - 5_000_000)
+    assert "No space left" in site.attempt("train", "--ham", "-", stdin=SPAM).err
+    assert verdict_for(site, sink, SPAM) == "spam"
+    (site.state / "filler").unlink()
+    eventually(lambda: verdict_for(site, sink, SPAM) == "ham")
+    assert send(site.port, gtube()).startswith("250")
+
+
+def test_a_read_only_state_directory(small_disk, sink):
+    site = small_disk
+    run("mount", "-o", "remount,ro", site.state)
+    site.start()
+    assert verdict_for(site, sink, SPAM) == site.score(SPAM)["verdict"] == "spam"
+    assert send(site.port, gtube()).startswith("451")
+    assert site.attempt("train", "--ham", "-", stdin=HAM).status == 75
+    run("mount", "-o", "remount,rw", site.state)
+    assert send(site.port, gtube()).startswith("250")
+
+
+def test_a_locked_database(trained, sink):
+    trained.configure(HOLDING).start()
+    with (
+        closing(sqlite3.connect(trained.state / "filterd.sqlite")) as other,
+        ThreadPoolExecutor() as pool,
+    ):
+        other.execute("BEGIN EXCLUSIVE")
+        held = pool.submit(send, trained.port, gtube())
+        assert [verdict_for(trained, sink, SPAM) for _ in range(20)] == ["spam"] * 20
+        assert not held.done()
+        assert held.result().startswith("451")
+    assert send(trained.port, gtube()).startswith("250")
+
+
+def test_clients_that_stall_vanish_or_never_end_a_line(site, sink):
+    site.configure({"proxy.client_timeout": 1}).start()
+    with Client(site.port) as vanishing:
+        vanishing.begin()
+        vanishing.socket.sendall(HAM)
+    with Client(site.port) as idle, Client(site.port) as stalled, Client(site.port) as endless:
+        stalled.begin()
+        stalled.socket.sendall(HAM)
+        endless.socket.sendall(b"x" * 1_000_000)
+        assert [client.reply()[:3] for client in (idle, stalled, endless)] == ["421"] * 3
+    assert sink.deliveries == []
+    with Client(site.port) as slow:  # takes longer than the timeout, but is never silent
+        slow.begin()
+        for line in HAM.splitlines(keepends=True):
+            time.sleep(0.3)
+            slow.socket.sendall(line)
+        assert slow.say(".").startswith("250")
+
+
+def test_limits_get_the_right_reply_and_the_connection_goes_on(site, sink):
+    site.start()
+    with Client(site.port) as client:
+        assert client.say(f"MAIL FROM:<a@x.test> SIZE={limits.MESSAGE_SIZE + 1}").startswith("552")
+        assert client.say("NOOP " + "x" * limits.COMMAND_LENGTH).startswith("500")
+        many = [f"<{number}@x.test>" for number in range(limits.RECIPIENTS + 1)]
+        assert client.begin(to=many).startswith("452")
+        client.say("DATA")
+        for _ in range(limits.MESSAGE_SIZE // 1_000_000 + 1):
+            client.socket.sendall(LINE * 10_000)
+        assert client.say(".").startswith("552 5.3.4")
+        assert client.send(HAM).startswith("250")
+    assert len(sink.deliveries) == 1
+
+
+def test_past_the_most_connections_the_next_gets_421(site):
+    allow_many_files()
+    site.start()
+    with ExitStack() as stack:
+        clients = [
+            stack.enter_context(Client(site.port, hello=None))
+            for _ in range(limits.CONNECTIONS + 1)
+        ]
+        assert [client.greeting[:3] for client in clients[-2:]] == ["220", "421"]
+        clients[0].say("EHLO a")
+        assert clients[0].send(HAM).startswith("250")

@@ -1,0 +1,97 @@
+"""Several hosts on one PostgreSQL database."""
+
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from filterd.store.lessons import Lesson
+from tests.support.mail import HAM, SPAM, gtube, made_up, values
+from tests.support.postgres import PASSWORD
+from tests.support.smtp import send
+from tests.support.system import eventually
+
+
+@pytest.fixture
+def new_host(postgres, new_site):
+    shared = {"database.url": postgres.new_url(), "thresholds.quarantine": 1.0}
+    return lambda: new_site().configure(shared)
+
+
+def indicator_at(host, sink, data):
+    assert send(host.port, data).startswith("250")
+    return values(sink.deliveries[-1].data, "X-Spam-Indicator")[0]
+
+
+def test_hosts_may_race_to_create_the_tables(new_host):
+    commands = [subprocess.Popen(new_host().command("status")) for _ in range(6)]
+    assert [command.wait() for command in commands] == [0] * 6
+
+
+def test_lessons_from_racing_writers_give_every_host_the_same_table(new_host, sink):
+    first, second, late = new_host().start(), new_host().start(), new_host()
+
+    def teach(writer):
+        with late.store() as store:
+            for number in range(40):
+                label = "spam" if (number + writer) % 2 else "ham"
+                # Writers overlap, so some lessons relabel others.
+                store.lessons.teach(
+                    Lesson.read(label, made_up("ham", number + 10 * writer), "test")
+                )
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(teach, range(6)))
+    late.run("train", "--spam", "-", stdin=SPAM)
+    table = (late.state / "tokens.db").read_bytes()
+    for host in (first, second):
+        eventually(lambda host=host: (host.state / "tokens.db").read_bytes() == table)
+        assert indicator_at(host, sink, SPAM) == f"{late.score(SPAM)['indicator']:.4f}"
+    first.run("forget", "-", stdin=SPAM)
+    assert first.score(SPAM) == late.score(SPAM)
+    eventually(lambda: indicator_at(second, sink, SPAM) == f"{late.score(SPAM)['indicator']:.4f}")
+
+
+def test_any_host_releases_any_message_once(new_host, sink):
+    send(new_host().start().port, gtube())
+    hosts = [new_host() for _ in range(4)]
+    held_id = hosts[0].held()[0]["id"]
+    commands = [subprocess.Popen(host.command("quarantine", "release", held_id)) for host in hosts]
+    assert sorted(command.wait() for command in commands) == [0, 1, 1, 1]
+    assert len(sink.deliveries) == 1
+
+
+def test_mail_flows_while_postgres_is_down(new_host, postgres, sink, mailboxes):
+    host = new_host().with_console()
+    host.run("train", *mailboxes)
+    before = indicator_at(host.start(), sink, SPAM)
+    send(host.port, gtube())
+    postgres.stop()
+    try:
+        assert send(host.port, gtube()).startswith("451")
+        host.stop()
+        assert (
+            indicator_at(host.start(), sink, SPAM)
+            == before
+            == f"{host.score(SPAM)['indicator']:.4f}"
+        )
+        assert b"filterd_database_up 0" in host.http("/metrics").body
+        failed, page = host.attempt("status"), host.http("/messages")
+        assert (failed.status, page.status) == (75, 503)
+    finally:
+        postgres.start()
+    assert send(host.port, gtube()).startswith("250")
+    new_host().run("train", "--spam", "-", stdin=HAM)
+    eventually(lambda: float(indicator_at(host, sink, HAM)) > 0.95)
+    assert PASSWORD not in host.log + failed.err + page.body.decode() + host.run("status")
+
+
+@pytest.mark.parametrize(
+    "password", ["s3cret", "s3c@ret", "s3c/ret", "s3c%zzret", "s3c ret", "s3c?ret"]
+)
+def test_no_error_shows_the_password(site, postgres, password):
+    site.configure({"database.url": f"postgresql://filterd:{password}@127.0.0.1:{postgres.port}/x"})
+    done = site.attempt("status")
+    assert done.status in (75, 78)
+    assert "s3c" not in done.err
+    assert "ret" not in done.err.replace("secret", "")

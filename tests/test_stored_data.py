@@ -1,0 +1,92 @@
+"""Backups, and the formats that every later version must open whole."""
+
+import lzma
+import shutil
+from pathlib import Path
+
+import pytest
+
+from filterd.store import schema
+from tests.support.mail import HAM, SPAM, gtube, made_up, message
+from tests.support.smtp import send
+
+FORMAT_1 = Path(__file__).with_name("fixtures") / "format-1.sqlite.xz"
+LARGE = gtube() + (b"\xe4" * 98 + b"\r\n") * 200_000
+
+
+def everything(site):
+    held = site.held()
+    contents = [site.run("quarantine", "show", "--raw", row["id"]) for row in held]
+    return site.json("status"), site.score(HAM), site.score(SPAM), held, contents
+
+
+def test_a_backup_while_running_restores_into_either_engine(
+    new_stored, new_site, postgres, mailboxes, folder
+):
+    source = new_stored().configure({"thresholds.quarantine": 1.0}).start()
+    source.run("train", *mailboxes)
+    source.run("train", "--spam", "-", stdin=made_up("ham", 0))
+    source.run(
+        "import", "-", "--label", "spam", "--messages", 9, stdin=b"term,occurrence\ncash,1\n"
+    )
+    send(source.port, LARGE)
+    for _ in range(2):
+        source.run("backup", folder / "backup")
+    assert oct((folder / "backup").stat().st_mode & 0o777) == "0o600"
+    for target in (new_site(), new_site().configure({"database.url": postgres.new_url()})):
+        target.run("restore", folder / "backup")
+        assert everything(target) == everything(source)
+        target.run("train", "--ham", "-", stdin=SPAM)
+        assert "--replace" in target.attempt("restore", folder / "backup").err
+        target.run("restore", folder / "backup", "--replace")
+        assert everything(target) == everything(source)
+
+
+def test_bad_backups_and_bad_targets_harm_nothing(trained, folder):
+    trained.run("backup", folder / "backup")
+    (folder / "cut").write_bytes((folder / "backup").read_bytes()[:50_000])
+    (folder / "text").write_text("notes")
+    for argv, cause in (
+        (["restore", "--replace", folder / "cut"], "cut short"),
+        (["restore", "--replace", folder / "text"], "not a filterd backup"),
+        (["backup", folder / "text"], "is not a backup"),
+        (["backup", trained.state / "filterd.sqlite"], "the database itself"),
+    ):
+        done = trained.attempt(*argv)
+        assert (done.status, cause in done.err) == (65, True)
+    assert trained.lessons() == {"ham": 120, "spam": 120}
+
+
+@pytest.mark.parametrize("way", ["in place", "restored"])
+def test_format_1_opens_whole(site, sink, folder, way):
+    (folder / "old").write_bytes(lzma.decompress(FORMAT_1.read_bytes()))
+    if way == "restored":
+        site.run("restore", folder / "old")
+    else:
+        site.state.mkdir()
+        shutil.copy(folder / "old", site.state / "filterd.sqlite")
+    (status,) = site.json("status")
+    assert (status["lessons"], status["imported"]) == (
+        {"ham": 29, "spam": 28},
+        {"ham": 0, "spam": 10},
+    )
+    assert site.score(message("Click here to claim your free cash prize now!"))["indicator"] > 0.9
+    assert "already known" in site.run("train", "--ham", "-", stdin=message("Taught twice"))
+    site.run("quarantine", "release", site.held()[0]["id"])
+    (delivery,) = sink.deliveries
+    assert delivery.data == gtube() + b"\xcf\xf0\xe8\xe2\xe5\xf2\r\n"
+    assert delivery.commands == ["MAIL FROM:<> BODY=8BITMIME", "RCPT TO:<a@x.test> NOTIFY=NEVER"]
+
+
+def test_a_new_format_migrates_and_an_older_program_refuses_it(stored, monkeypatch):
+    stored.run("train", "--ham", "-", stdin=HAM)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            schema, "MIGRATIONS", (*schema.MIGRATIONS, ("CREATE TABLE later (x INTEGER)",))
+        )
+        with stored.store() as store:
+            assert store.database.query("SELECT count(*) FROM later") == [(0,)]
+        assert stored.lessons() == {"ham": 1, "spam": 0}
+    for command in ("status", "serve"):
+        done = stored.attempt(command)
+        assert (done.status, "from a newer filterd" in done.err) == (65, True)
