@@ -50,6 +50,7 @@ def text_tokens(data):
         b"Content-Type: multipart/mixed",
         b"Content-Type: multipart/mixed; boundary=never",
         b"Content-Transfer-Encoding: nonsense",
+        b"Content-Transfer-Encoding: base64",
         b"Subject: \xe4\xf6 =?x?b?%%%?= =?utf-8?q?=ZZ?=",
         b" starts with a space",
     ],

@@ -1,8 +1,10 @@
 """The ensemble's learners: one diagonal AROW (Crammer, Kulesza and Dredze, 2009) a view.
 
-Sums run in a fixed order without fast-math, so that every host derives the same table.
+Every host must derive the same table, so there is no fast-math: a sum either runs in order or is
+of fixed-point integers, which add up alike at any vector width.
 """
 
+from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
@@ -20,45 +22,42 @@ Floats: TypeAlias = NDArray[np.float64]
 AIM = 3.0
 _REGULARISER = 0.03
 # A token's value is this plus the square of its lean, so that telling tokens learn faster.
-_BASE_VALUE = 0.4
+_BASE_VALUE = np.float32(0.4)
 _LEAN_PRIOR = 5
 
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def lean(ham: float, spam: float, hams: float, spams: float) -> float:
-    """Robinson's f, stretched to run from -1 (only in ham) to 1 (only in spam)."""
-    toward, away, n = spam * max(hams, 1.0), ham * max(spams, 1.0), ham + spam
-    return (toward - away) * n / ((toward + away) * (n + 1) + 1e-9)
+_ONE, _TINY = np.float32(1), np.float32(1e-9)
+_FIXED_POINT = np.float32(2**20)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _gather(table: Table, slots: Slots) -> Table:
-    """Copy the rows first: a loop this small keeps many cache misses in flight at once."""
-    rows = np.empty((4, len(slots)), np.float32)
-    for index in range(len(slots)):
-        for column in range(4):
-            rows[column, index] = table[slots[index], column]
-    return rows
+def _read(table: Table, slots: Slots, hams: float, spams: float) -> tuple[Table, Table]:
+    """Return each token's weight and its lean: Robinson's f, stretched to run from -1 to 1."""
+    size = len(slots)
+    ham, leans, weights = np.empty(size, np.float32), np.empty(size, np.float32), np.empty(size, np.float32)
+    # A loop this small keeps many cache misses in flight, and leaves the next one to vectorise.
+    for index in range(size):
+        slot = slots[index]
+        ham[index], leans[index], weights[index] = table[slot, HAM], table[slot, SPAM], table[slot, WEIGHT]
+    all_ham, all_spam = np.float32(max(hams, 1)), np.float32(max(spams, 1))
+    for index in range(size):
+        toward, away, n = leans[index] * all_ham, ham[index] * all_spam, ham[index] + leans[index]
+        leans[index] = (toward - away) * n / ((toward + away) * (n + _ONE) + _TINY)
+    return weights, leans
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _read_view(
-    table: Table, slots: Slots, hams: float, spams: float
-) -> tuple[Table, Floats, Floats, float, float, float]:
-    """Return the rows, the tokens' leans and values, the values' scale, margin and mean lean."""
-    rows = _gather(table, slots)
-    leans, values = np.empty(len(slots)), np.empty(len(slots))
-    for index in range(len(slots)):
-        pull = lean(np.float64(rows[HAM, index]), np.float64(rows[SPAM, index]), hams, spams)
-        leans[index] = pull * abs(pull)
-        values[index] = _BASE_VALUE + pull * pull
-    length, margin, total = 1e-9, 0.0, 0.0
-    for index in range(len(slots)):
-        length += values[index] * values[index]
-        margin += values[index] * rows[WEIGHT, index]
-        total += leans[index]
-    scale = 1 / np.sqrt(length)
-    return rows, leans, values, scale, margin * scale, total / (len(slots) + _LEAN_PRIOR)
+def _sum_up(weights: Table, leans: Table) -> tuple[float, float, float]:
+    """Return one view's scale to unit length, its margin, and its mean signed square of leans."""
+    length, margin, total = 1, 0, 0
+    for index in range(len(leans)):
+        lean = leans[index]
+        value = _BASE_VALUE + lean * lean
+        length += np.int32(value * value * _FIXED_POINT)  # type: ignore[assignment]
+        margin += np.int32(value * weights[index] * _FIXED_POINT)  # type: ignore[assignment]
+        total += np.int32(lean * abs(lean) * _FIXED_POINT)  # type: ignore[assignment]
+    unit = float(_FIXED_POINT)
+    scale = np.sqrt(unit / length)
+    return scale, margin / unit * scale, total / unit / (len(leans) + _LEAN_PRIOR)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -66,26 +65,25 @@ def log_odds(
     table: Table, slots: Slots, bounds: Bounds, hams: float, spams: float, voices: Floats
 ) -> float:
     """Weigh each view's margin by voices[view, 0] and its mean lean by voices[view, 1]."""
+    weights, leans = _read(table, slots, hams, spams)
     total = 0.0
     for view in range(len(voices)):
-        reading = _read_view(table, slots[bounds[view] : bounds[view + 1]], hams, spams)
-        total += voices[view, 0] * reading[4] + voices[view, 1] * reading[5]
+        start, end = bounds[view], bounds[view + 1]
+        _, margin, lean = _sum_up(weights[start:end], leans[start:end])
+        total += voices[view, 0] * margin + voices[view, 1] * lean
     return total
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
 def shares(
     table: Table, slots: Slots, bounds: Bounds, hams: float, spams: float, voices: Floats
 ) -> Floats:
     """Split `log_odds` among the tokens."""
+    weights, leans = _read(table, slots, hams, spams)
     result = np.empty(len(slots))
-    for view in range(len(voices)):
-        start, end = bounds[view], bounds[view + 1]
-        rows, leans, values, scale, _, _ = _read_view(table, slots[start:end], hams, spams)
-        for index in range(end - start):
-            learned = voices[view, 0] * values[index] * scale * rows[WEIGHT, index]
-            counted = voices[view, 1] * leans[index] / (end - start + _LEAN_PRIOR)
-            result[start + index] = learned + counted
+    for (learned, counted), (start, end) in zip(voices, pairwise(bounds), strict=True):
+        weight, lean = weights[start:end], leans[start:end]
+        result[start:end] = learned * _sum_up(weight, lean)[0] * (_BASE_VALUE + lean**2) * weight
+        result[start:end] += counted * lean * abs(lean) / (end - start + _LEAN_PRIOR)
     return result
 
 
@@ -94,20 +92,23 @@ def update(
     table: Table, slots: Slots, bounds: Bounds, hams: float, spams: float, sign: float, bar: float
 ) -> None:
     """Take a step toward spam (sign 1) or ham (-1) in each view whose margin is under `bar`."""
+    weights, all_leans = _read(table, slots, hams, spams)
     for view in range(len(bounds) - 1):
-        own = slots[bounds[view] : bounds[view + 1]]
-        rows, _, values, scale, margin, _ = _read_view(table, own, hams, spams)
+        start, end = bounds[view], bounds[view + 1]
+        own, leans = slots[start:end], all_leans[start:end]
+        scale, margin, _ = _sum_up(weights[start:end], leans)
         if sign * margin >= bar:
             continue
-        variance = 0.0
+        moves, variance = np.empty(len(own)), 0.0
         for index in range(len(own)):
-            variance += (1 - rows[CERTAINTY, index]) * (values[index] * scale) ** 2
+            value = (_BASE_VALUE + leans[index] * leans[index]) * scale
+            moves[index] = (1 - table[own[index], CERTAINTY]) * value
+            variance += moves[index] * value
         gain = 1 / (variance + _REGULARISER)
         step = (sign * max(AIM, bar) - margin) * gain
         for index in range(len(own)):
-            move = (1 - rows[CERTAINTY, index]) * values[index] * scale
-            table[own[index], WEIGHT] += step * move
-            table[own[index], CERTAINTY] += gain * move * move
+            table[own[index], WEIGHT] += step * moves[index]
+            table[own[index], CERTAINTY] += gain * moves[index] * moves[index]
 
 
 @njit(cache=True, nogil=True)

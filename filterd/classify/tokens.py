@@ -87,14 +87,14 @@ def _split_words(data: Bytes, start: int, end: int, hashes: Hashes, spans: Slots
     """Append the words and signs of data[start:end]."""
     word, began, at = _SEED, -1, start
     while at <= end:
-        lead = np.int64(data[at]) if at < end else 32
+        lead = np.int64(data[np.uint64(at)]) if at < end else 32
         size = 1 if lead < 0xC0 else 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
         code = lead
         if size > 1:
             code = lead & (0xFF >> size + 1)
             for following in range(at + 1, min(at + size, end)):
                 code = code << 6 | data[following] & 0x3F
-        kind = np.int64(_CHARACTERS[code]) if code < 0x10000 else code + _ALONE
+        kind = np.int64(_CHARACTERS[np.uint64(code)]) if code < 0x10000 else code + _ALONE
         if 0 < kind < _ALONE:
             if began < 0:
                 word, began = _SEED, at
@@ -134,12 +134,12 @@ def _split_notes(data: Bytes, start: int, end: int, hashes: Hashes, spans: Slots
 
 @njit(cache=True, nogil=True)
 def _split_grams(data: Bytes, start: int, end: int, hashes: Hashes, spans: Slots) -> int:
-    gram = np.uint64(0)
-    for at in range(start, end):
-        gram = (gram << np.uint64(8) | np.uint64(data[at])) & np.uint64(0xFFFFFFFF)
-        index = max(at - start - 3, 0)
-        hashes[index], spans[index] = gram, max(at - 3, 0) << 16 | at + 1
-    return max(end - start - 3, 0)
+    own = data[start:end]
+    count = max(len(own) - 3, 0)
+    for at in range(count):
+        hashes[at] = own[at] << 24 | own[at + 1] << 16 | own[at + 2] << 8 | own[at + 3]
+        spans[at] = (start + at) * 0x10001 + 4
+    return count
 
 
 @njit(cache=True, nogil=True)
@@ -160,20 +160,23 @@ def _keep_distinct(
     view: int, hashes: Hashes, places: Slots, seen: Bytes, slots: Slots, spans: Slots, n: int
 ) -> int:
     """Append the slot of each hash once. `seen` is a bit set, and is left empty."""
-    shift, base, first = np.uint64(64 - _BITS[view]), _BASES[view], n
+    shift, base = np.uint64(64 - _BITS[view]), np.uint64(_BASES[view])
+    one, three, seven, at = np.uint64(1), np.uint64(3), np.uint64(7), np.uint64(n)
+    # Unsigned indexes spare Numba's test for negative ones.
     for index in range(len(hashes)):
-        slot = np.int64(hashes[index] * _SPREAD >> shift)
-        slots[n], spans[n] = base + slot, places[index]
-        n += 1 - (seen[slot >> 3] >> (slot & 7) & 1)
-        seen[slot >> 3] |= 1 << (slot & 7)
-    for index in range(first, n):
-        seen[slots[index] - base >> 3] = 0
-    return n
+        slot = hashes[index] * _SPREAD >> shift
+        slots[at], spans[at] = base + slot, places[index]
+        byte, bit = np.uint64(seen[slot >> three]), slot & seven
+        at += one - (byte >> bit & one)
+        seen[slot >> three] = byte | one << bit
+    for slot in slots[n:at]:
+        seen[slot - base >> three] = 0
+    return int(np.int64(at))
 
 
 @njit(cache=True, nogil=True)
 def _tokenize(data: Bytes) -> tuple[Slots, Bounds, Slots]:
-    ends = [at for at in range(len(data)) if data[at] == 0xFF]
+    ends = [at for at, byte in enumerate(data) if byte == 0xFF]
     if len(ends) != 6 or len(data) > 0xFFFF:
         raise ValueError("not a packed excerpt")
     subject_end, text_end, authored_end, route_end, lists_end, notes_end = ends

@@ -35,7 +35,9 @@ _HIDING_ATTRIBUTE = re.compile(
 _TINY_FONT = re.compile(r"font-size\s*:\s*(?:0(?![.\d]*[1-9])|1p[xt])")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 _HIDDEN_FLAG = re.compile(r"\shidden(?![\w-])")
-_CLUE = re.compile(r":\s*(?:none|hidden|0|1p)|hidden")
+# Where a tag may hide something. One pattern each: a literal start is searched for much faster.
+_CLUES = tuple(map(re.compile, (r"y\s*:\s*(?:none|0)", "hidden", r"ze\s*:\s*[01](?!\d)")))
+_NAME_CLUES = tuple(map(re.compile, (r"class\s*=", r"id\s*=")))
 _NAMES = re.compile(r"""\s(class|id)\s*=\s*(?:"([^"]*)|'([^']*)|(\S+))""")
 _STYLE_SHEET = re.compile(r"<style\b[^>]*>?(.*?)(?:</style|\Z)", re.DOTALL)
 _SIMPLE_SELECTOR = re.compile(r"\s*[a-z]*([.#][\w-]+)\s*")
@@ -72,12 +74,14 @@ def _without_hidden(source: str) -> str:
     hidden_names = _hidden_by_style_sheet(lower)
     kept: list[str] = []
     copied = position = 0
-    clues = _clue_finder(hidden_names)
-    while clue := clues.search(lower, position):
-        start = lower.rfind("<", position, clue.start())
+    clues = (*_CLUES, *_NAME_CLUES) if hidden_names else _CLUES
+    for clue in sorted(found.start() for pattern in clues for found in pattern.finditer(lower)):
+        if clue < position:
+            continue
+        start = lower.rfind("<", position, clue)
         tag = _TAG.match(lower, start) if start >= 0 else None
-        position = max(clue.end(), tag.end() if tag else 0)
-        if not tag or tag[1] or tag[2] in _VOID or tag.end() < clue.end():
+        position = max(clue, tag.end() if tag else 0)
+        if not tag or tag[1] or tag[2] in _VOID or tag.end() <= clue:
             continue
         attributes = tag[3][:_LONGEST_TAG]
         if _is_hidden(attributes, hidden_names):
@@ -94,13 +98,6 @@ def _without_hidden(source: str) -> str:
             copied = end
         position = end
     return "".join(kept) + source[copied:]
-
-
-def _clue_finder(hidden_names: set[str]) -> re.Pattern[str]:
-    return _CLUE_OR_NAME if hidden_names else _CLUE
-
-
-_CLUE_OR_NAME = re.compile(_CLUE.pattern + r"|class\s*=|id\s*=")
 
 
 def _hidden_by_style_sheet(lower: str) -> set[str]:

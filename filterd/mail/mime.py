@@ -52,14 +52,21 @@ class Part(NamedTuple):
 
     def content(self, limit: int | None = None) -> bytes:
         """Undo the transfer encoding of the part, or of its first `limit` bytes."""
-        raw = self.data[self.start : min(self.end, self.start + limit) if limit else self.end]
-        encoding = self.encoding
+        raw, encoding = self._raw(limit), self.encoding
         if "base64" in encoding:
             return decode_base64(raw)
         return binascii.a2b_qp(raw) if "quoted" in encoding else raw
 
     def text(self, limit: int | None = None) -> str:
-        return decode(self.content(limit), self.charset)
+        text = decode(self.content(limit), self.charset)
+        if "base64" in self.encoding:
+            # Lines of words are no base64: a list's footer, or a body that is labelled wrongly.
+            words = [line for line in self._raw(limit).splitlines() if b" " in line.strip()]
+            return "\n".join([text, *map(decode, words)])
+        return text
+
+    def _raw(self, limit: int | None) -> bytes:
+        return self.data[self.start : min(self.end, self.start + limit) if limit else self.end]
 
 
 class _Parameters(email.message.Message):
