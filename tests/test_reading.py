@@ -134,6 +134,9 @@ HIDING_PLACES = {
     "beside a harmless part": lambda: multipart(
         part("minutes " * 9000), part(f"<p>{PITCH}", "text/html"), kind="alternative"
     ),
+    "after white filler": lambda: part(
+        f"<font color=white>{'minutes ' * 50_000}</font>{PITCH}", "text/html"
+    ),
     "after blank lines": lambda: part("\n \t" * 300_000 + PITCH),
     "after invisible characters": lambda: part("\u200b\u00a0" * 100_000 + PITCH),
     "after CSS": lambda: part(f"<style>{'a{color:red}' * 40_000}</style>{PITCH}", "text/html"),

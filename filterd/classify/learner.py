@@ -33,11 +33,19 @@ _FIXED_POINT = np.float32(2**20)
 def _read(table: Table, slots: Slots, hams: float, spams: float) -> tuple[Table, Table]:
     """Return each token's weight and its lean: Robinson's f, stretched to run from -1 to 1."""
     size = len(slots)
-    ham, leans, weights = np.empty(size, np.float32), np.empty(size, np.float32), np.empty(size, np.float32)
+    ham, leans, weights = (
+        np.empty(size, np.float32),
+        np.empty(size, np.float32),
+        np.empty(size, np.float32),
+    )
     # A loop this small keeps many cache misses in flight, and leaves the next one to vectorise.
     for index in range(size):
         slot = slots[index]
-        ham[index], leans[index], weights[index] = table[slot, HAM], table[slot, SPAM], table[slot, WEIGHT]
+        ham[index], leans[index], weights[index] = (
+            table[slot, HAM],
+            table[slot, SPAM],
+            table[slot, WEIGHT],
+        )
     all_ham, all_spam = np.float32(max(hams, 1)), np.float32(max(spams, 1))
     for index in range(size):
         toward, away, n = leans[index] * all_ham, ham[index] * all_spam, ham[index] + leans[index]

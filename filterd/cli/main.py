@@ -1,5 +1,6 @@
 """Running a command, and turning its faults into one line and an exit status."""
 
+import gc
 import importlib
 import io
 import logging
@@ -50,4 +51,8 @@ def run() -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Nothing here multiplies matrices, and an idle BLAS thread a core slows every start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    sys.exit(main())
+    # Loading the compiler makes a great many objects, none of them garbage.
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

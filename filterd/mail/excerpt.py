@@ -24,9 +24,8 @@ TEXT_TAIL = 1000
 NOTES = 1000
 MARKUP = 2000
 
-# What is read to find them: bytes of text parts, characters of one part's text, and parts.
+# What is read to find them: bytes of text parts, and numbers of parts and links.
 SOURCE_BUDGET = 4 * 1024 * 1024
-_PART_TEXT = 32_000
 _TEXT_PARTS = 200
 _ATTACHMENTS = 20
 _LINKS = 20
@@ -127,16 +126,16 @@ def _read_fields(fields: Fields, tricks: set[str]) -> tuple[str, str, str, str]:
     for name, value in fields:
         key, kind = _field_kind(name)
         if kind == "authored":
-            authored.append(f"{key}: {value[:FIELD]}")
+            authored.append(f"{key}: {value[:FIELD].rstrip()}")
         elif kind == "received":
             hop = value[: 2 * FIELD]
             arrived = arrived or not _LOCAL_HOP.match(hop)
             if arrived:
                 # Queue ids and times only tell when a message came, not what it is.
                 hop = _HOP_DETAIL.sub("", hop.rpartition(";")[0] or hop)
-                route.append(f"received: {hop[:FIELD]}")
+                route.append(f"received: {hop[:FIELD].rstrip()}")
         elif kind == "list":
-            lists.append(f"{key}: {value[:FIELD]}")
+            lists.append(f"{key}: {value[:FIELD].rstrip()}")
         elif kind == "principal" and key not in principal:
             principal[key] = f"{key}: {clean(decode_words(value[:TEXT]), FIELD, tricks)}"
         elif kind == "subject" and subject is None:
@@ -187,10 +186,19 @@ def _read_body(
             tricks.add(_GTUBE_NOTE)
         if len(hosts) < _LINKS:
             hosts += list(dict.fromkeys(_LINK_HOST.findall(source)))[:_LINKS]
-        # Mailboxes quote lines that start with "From ", and not all in a way that can be undone.
-        texts.append(clean(text, _PART_TEXT, tricks).replace(">From ", "From "))
+        texts += _clean_ends(text, tricks)
     notes += [f"link:{host.lower().strip('.')}" for host in hosts[:_LINKS]]
     return _both_ends(" ".join(filter(None, texts))), notes, markup
+
+
+def _clean_ends(text: str, tricks: set[str]) -> list[str]:
+    """Clean no more of a long text than can be kept."""
+    # Mailboxes quote lines that start with "From ", and not all in a way that can be undone.
+    text = text.replace(">From ", "From ")
+    start = clean(text, 2 * TEXT, tricks)
+    if len(start) <= TEXT:
+        return [start]
+    return [start, clean(text.rstrip()[-TEXT:], TEXT, tricks)[-TEXT_TAIL:]]
 
 
 def _both_ends(text: str) -> str:

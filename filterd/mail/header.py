@@ -20,7 +20,7 @@ _HEADER_END = re.compile(rb"\n(?![ \t]|" + _NAME + rb")")
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _LINE_START = re.compile(rb"\n[^ \t]")
 _FOLD = re.compile(r"\n[ \t]+")
-_FIELD = re.compile(r"([^:\s]+)[ \t]*:[ \t]*(.*)")
+_FIELD = re.compile(r"\n([!-9;-~]+)[ \t]*:[ \t]*(.*)")
 
 
 def read_header(data: Data, start: int = 0) -> tuple[Fields, int]:
@@ -34,7 +34,7 @@ def read_header(data: Data, start: int = 0) -> tuple[Fields, int]:
         block = block[: block.rfind(b"\n") + 1] + b"\n" + _shown_fields(data, start, end)
     text = _FOLD.sub(" ", block.decode(errors="replace").replace("\r", ""))
     gap = data[end : end + 2]
-    return _FIELD.findall(text), end + (2 if gap == b"\r\n" else gap[:1] == b"\n")
+    return _FIELD.findall(f"\n{text}"), end + (2 if gap == b"\r\n" else gap[:1] == b"\n")
 
 
 def _shown_fields(data: Data, start: int, end: int) -> bytes:

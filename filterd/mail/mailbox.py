@@ -1,6 +1,7 @@
 """Messages from the places where people keep them: files, mboxes, Maildirs and folders."""
 
 import codecs
+import io
 import mmap
 import os
 import re
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from filterd.errors import InputError
 from filterd.mail.scan import Data
@@ -68,8 +69,7 @@ class Reader:
             if path == "-":
                 data: Data = sys.stdin.buffer.read()
             else:
-                with open(path, "rb", buffering=0) as file:
-                    data = _contents(file)
+                data = _contents(path)
         except OSError as error:
             self.problem(f"{path}: {error.strerror}")
             return
@@ -101,14 +101,16 @@ class Reader:
                 junk += 1
                 continue
             source = f"{path}:{number}" if separator or number > 1 else path
-            yield Message(source, _QUOTED_FROM.sub(rb"\n\1", message))
+            yield Message(
+                source, _QUOTED_FROM.sub(rb"\n\1", message) if b">From " in message else message
+            )
         if junk:
             self.notice(f"{path}: left out {junk} messages that Gmail labels Spam or Trash")
 
     def _read_folder(self, path: str, above: frozenset[str]) -> Iterator[Message]:
         real = os.path.realpath(path)
         entries = [] if real in above else self._list(path)
-        folders = {entry.name for entry in entries if os.path.isdir(entry.path)}
+        folders = {entry.name for entry in entries if _is_folder(entry)}
         if "cur" in folders or {"new", "tmp"} <= folders:
             yield from self._read_maildir(path, folders)
             return
@@ -156,10 +158,15 @@ def one_message(data: bytes | str) -> Data:
     return found[0].data
 
 
-def _contents(file: BinaryIO) -> Data:
-    if os.fstat(file.fileno()).st_size > _MAP_ABOVE:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return file.read()
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def _contents(path: str) -> Data:
+    with io.FileIO(path) as file:
+        if os.fstat(file.fileno()).st_size > _MAP_ABOVE:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return file.readall()
 
 
 def _as_mail(data: Data) -> Data:

@@ -46,7 +46,7 @@ class Part(NamedTuple):
 
     @property
     def filename(self) -> str:
-        if not any("name" in value.lower() for value in self.fields.values()):
+        if "name" not in " ".join(self.fields.values()).lower():
             return ""
         return decode_words(_parsed(self.fields).get_filename(""))
 

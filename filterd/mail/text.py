@@ -15,8 +15,6 @@ _ENCODED_RUN = re.compile(f"(?:{_ENCODED_WORD.pattern})+")
 _BASE64_RUN = re.compile(rb"[^=]+")
 _BASE64_DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_DIGITS))
-_TO_SPACES = bytes.maketrans(b"\t\n\v\f\r\x1c\x1d\x1e\x1f", b" " * 9)
-_SPACES = re.compile(b"   *")
 
 # The web's table blanks out text in these charsets, but mail readers show it.
 _MAIL_ONLY = {
@@ -96,10 +94,7 @@ def clean(text: str, limit: int, tricks: set[str]) -> str:
 
 def _squeeze(text: str, limit: int) -> str:
     """Make each run of white space one space, and cut."""
-    if len(text) < 200 or not text.isascii():
-        return " ".join(text.split(None, limit // 2 + 1))[:limit]
-    spaced = text.encode().translate(_TO_SPACES)
-    return _SPACES.sub(b" ", spaced).strip()[:limit].decode()
+    return " ".join(text.split(None, limit // 2 + 1))[:limit]
 
 
 def printable(text: str) -> str:

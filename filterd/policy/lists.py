@@ -42,12 +42,15 @@ def _in_ascii(address: str) -> str:
 
 class EntryList:
     def __init__(self, settings: Block) -> None:
+        self._is_empty = not (settings.clients or settings.senders or settings.recipients)
         self._clients = settings.clients
         self._senders = AddressSet(settings.senders)
         self._recipients = AddressSet(settings.recipients)
 
     def match(self, envelope: Envelope) -> str | None:
         """Name the entry that covers the message. Recipients cover it only all together."""
+        if self._is_empty:
+            return None
         for network in self._clients:
             if envelope.client in network:
                 return f"client {network}"

@@ -1,0 +1,1 @@
+"""Benchmarks. Each takes the path of its corpora; none is part of the tests."""

@@ -1,0 +1,214 @@
+"""Accuracy, calibration and ways of training: python -m bench.accuracy CORPORA
+
+Needs Debian's bogofilter. Writes docs/roc.svg.
+"""
+
+import random
+import statistics
+import subprocess
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from bench import peers
+from bench.common import CORPORA, heading, row, rows_of
+from bench.plot import write_roc_plot
+from filterd.classify import measures, odds
+from filterd.classify.layout import CLASSIFIERS
+from filterd.mail.excerpt import read_excerpt
+from filterd.policy.summary import WARM_UP
+from filterd.policy.trial import Result, Trial, by_label
+from filterd.settings import Settings
+from filterd.store.lessons import Lesson
+
+SPLITS = 3
+OTHER = {"ham": "spam", "spam": "ham"}
+BANDS = (0, 0.05, 0.3, 0.7, 0.95, 0.99, 1)
+
+
+def called(results, label, verdict):
+    own = [result for result in results if result.label == label]
+    return 100 * sum(result.verdict == verdict for result in own) / len(own)
+
+
+def figures(results):
+    return (
+        measures.roc_error(*by_label(results)),
+        called(results, "ham", "spam"),
+        called(results, "spam", "spam"),
+    )
+
+
+class Ours:
+    def __init__(self, _):
+        self.trial = Trial(Settings())
+
+    def learn(self, lessons):
+        list(self.trial.lessons.teach_all(lessons))
+
+    def test(self, lessons):
+        return [self.trial.test(*lesson) for lesson in lessons]
+
+
+class Bogofilter:
+    def __init__(self, folder):
+        self.words = Path(folder, "wordlist.db")
+        self.argv = ["bogofilter", "-C", "-d", folder, "--db-transaction=no", "-b"]
+
+    def run(self, option, lessons):
+        paths = "".join(f"{lesson.source}\n" for lesson in lessons)
+        return subprocess.run(
+            [*self.argv, *option], input=paths, capture_output=True, text=True, check=False
+        ).stdout
+
+    def learn(self, lessons):
+        for label, option in (("ham", "-n"), ("spam", "-s")):
+            if own := [lesson for lesson in lessons if lesson.label == label]:
+                self.run([option], own)
+
+    def test(self, lessons):
+        lines = (
+            self.run(["-TT"], lessons).splitlines()
+            if self.words.exists()
+            else ["0.5"] * len(lessons)
+        )
+        scores = [float(line.split()[-1]) for line in lines]
+        verdicts = [
+            "spam" if s >= 0.99 else "ham" if s <= 0.45 else "unsure" for s in scores
+        ]  # its defaults
+        return [
+            Result(x.label, x.source, "", s, v, "deliver")
+            for x, s, v in zip(lessons, scores, verdicts, strict=True)
+        ]
+
+
+def ways_of_training(taught, chance):
+    """Return each way's commands, given the lessons in order of delivery."""
+    mixed = chance.sample(taught, len(taught))
+    ham, spam = ([x for x in taught if x.label == label] for label in OTHER)
+    some_ham, some_spam = ([x for x in mixed if x.label == label] for label in OTHER)
+    ways = {
+        "shuffled": [mixed],
+        "all ham, then all spam": [ham, spam],
+        "all spam, then all ham": [spam, ham],
+        "1,000 mixed, then spam reports": [
+            taught[:1000],
+            *([x] for x in taught[1000:] if x.label == "spam"),
+        ],
+        "ten times as much spam": [spam + some_ham[: len(spam) // 10]],
+        "ten times as much ham": [ham + some_spam[: len(ham) // 10]],
+        "5% wrong labels": [
+            [x._replace(label=OTHER[x.label]) if chance.random() < 0.05 else x for x in mixed]
+        ],
+    }
+    return ways | {f"{n} of each": [some_ham[:n] + some_spam[:n]] for n in (10, 25, 100)}
+
+
+def after_training(kind, commands, held_out):
+    with TemporaryDirectory() as folder:
+        learner = kind(folder)
+        # bogofilter only counts, so order and grouping make no difference to it.
+        for lessons in commands if kind is Ours else [[x for c in commands for x in c]]:
+            learner.learn(lessons)
+        return figures(learner.test(held_out))
+
+
+def on_mistakes(kind, taught, held_out):
+    """Mistakes and unsure mail are reported after every 20 messages."""
+    with TemporaryDirectory() as folder:
+        learner = kind(folder)
+        for start in range(0, len(taught), 20):
+            day = taught[start : start + 20]
+            for lesson, result in zip(day, learner.test(day), strict=True):
+                if result.verdict != lesson.label:
+                    learner.learn([lesson])
+        return figures(learner.test(held_out))
+
+
+def robustness(name, lessons):
+    table = {}
+    for split in range(SPLITS):
+        chance = random.Random(split)
+        chosen = set(chance.sample(range(len(lessons)), len(lessons) // 3))
+        held_out, taught = (
+            [x for n, x in enumerate(lessons) if (n in chosen) == side] for side in (True, False)
+        )
+        for way, commands in ways_of_training(taught, chance).items():
+            kinds = (Ours,) if way.startswith("all ") else (Ours, Bogofilter)
+            table.setdefault(way, []).append(
+                [x for kind in kinds for x in after_training(kind, commands, held_out)]
+            )
+        pair = [x for kind in (Ours, Bogofilter) for x in on_mistakes(kind, taught, held_out)]
+        table.setdefault("only mistakes and unsure", []).append(pair)
+    columns = "(1-ROCA)%", "ham called spam, %", "spam called spam, %"
+    heading(name, *columns, *(f"bogofilter: {column}" for column in columns))
+    for way, runs in table.items():
+        means = [statistics.mean(column) for column in zip(*runs, strict=True)]
+        cells = [f"{mean:.{(4, 2, 1)[n % 3]}f}" for n, mean in enumerate(means)]
+        row(way, *cells, *["as shuffled"] * (6 - len(cells)))
+
+
+def bogofilter_online(lessons):
+    scores = {"ham": [], "spam": []}
+    with TemporaryDirectory() as folder, peers.bogofilter(Path(folder)) as peer:
+        for label, _, path in lessons:
+            scores[label].append(peer.score(Path(path)))
+            peer.learn(Path(path), label)
+    return np.array(scores["ham"]), np.array(scores["spam"])
+
+
+def main():
+    corpora = {
+        name: [
+            Lesson(label, read_excerpt(Path(path).read_bytes()), path)
+            for label, path in rows_of(name)
+        ]
+        for name in CORPORA
+    }
+    runs = {
+        c: {k: Trial(Settings(classifier=k)).run(lessons) for k in CLASSIFIERS}
+        for c, lessons in corpora.items()
+    }
+    scores = {
+        c: {k: by_label(r) for k, r in runs[c].items()}
+        | {"bogofilter": bogofilter_online(corpora[c])}
+        for c in CORPORA
+    }
+    heading("(1-ROCA)%", *CORPORA)
+    for name in (*CLASSIFIERS, "bogofilter"):
+        row(name, *(f"{measures.roc_error(*scores[c][name]):.4f}" for c in CORPORA))
+    row(
+        "ensemble, 95% interval",
+        *(
+            "{:.3f} to {:.3f}".format(*measures.roc_error_interval(*scores[c]["ensemble"]))
+            for c in CORPORA
+        ),
+    )
+    write_roc_plot(Path("docs/roc.svg"), scores)
+
+    settled = [runs[c]["ensemble"][WARM_UP:] for c in CORPORA]
+    heading("after the first 1,000", *CORPORA)
+    for label in OTHER:
+        row(
+            f"{label} called spam",
+            *(f"{called(results, label, 'spam'):.2f}%" for results in settled),
+        )
+    heading("indicator", "messages", "mean indicator", "share that is spam")
+    pooled = [
+        (odds.probability(r.score), r.label == "spam") for results in settled for r in results
+    ]
+    for low, high in pairwise(BANDS):
+        band = [pair for pair in pooled if low < pair[0] <= high]
+        row(
+            f"{low} to {high}",
+            f"{len(band):,}",
+            *(f"{statistics.mean(x):.4f}" for x in zip(*band, strict=True)),
+        )
+    for name, lessons in corpora.items():
+        robustness(name, lessons)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,204 @@
+"""filterd beside bogofilter and Rspamd: python -m bench.speed CORPORA
+
+Needs root, and Debian's postfix, bogofilter, rspamd and redis-server.
+"""
+
+import http.client
+import shutil
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from bench import peers
+from bench.common import (
+    CLIENTS,
+    CORPORA,
+    corpora_folder,
+    cpu_seconds,
+    family,
+    heading,
+    megabytes,
+    on_the_wire,
+    row,
+    rows_of,
+    send_all,
+    smtp_sink,
+    timed,
+    workplace,
+)
+from tests.support.mtas import Postfix
+from tests.support.site import Site
+from tests.support.system import eventually, free_port
+
+ROUNDS = 3
+SENT = 1500
+_RSPAMD_MILTER = """
+worker "rspamd_proxy" {
+  bind_socket = "%s mode=0666"; count = 1; milter = yes; timeout = 120s;
+  upstream "local" { default = yes; self_scan = yes; }
+}
+"""
+
+
+def compare(work, target, count, ours, theirs):
+    """Each function does the work once and returns its CPU seconds. They take turns."""
+    pairs = [(ours(), theirs()) for _ in range(ROUNDS)]
+    ratios = sorted(peer / own for own, peer in pairs)
+    rates = [f"{count / statistics.median(seconds):,.0f}" for seconds in zip(*pairs, strict=True)]
+    ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    row(work, *rates, ratio, target)
+
+
+def bogofilter(state, option, paths):
+    state.mkdir(exist_ok=True)
+    return timed(["bogofilter", "-C", "-d", state, option, "-b"], "\n".join([*paths, ""]).encode())[
+        0
+    ]
+
+
+def commands(folder, site):
+    everything, fresh = [x for name in CORPORA for x in rows_of(name)], Site(folder / "fresh")
+    (folder / "index").write_text("".join(f"{label} {path}\n" for label, path in everything))
+
+    def train_ours():
+        shutil.rmtree(fresh.state, ignore_errors=True)
+        return timed(fresh.command("train", "--index", folder / "index"))[0]
+
+    def train_theirs(rows=everything):
+        shutil.rmtree(folder / "bogofilter", ignore_errors=True)
+        return sum(
+            bogofilter(folder / "bogofilter", option, [path for k, path in rows if k == label])
+            for label, option in (("ham", "-n"), ("spam", "-s"))
+        )
+
+    train_theirs(rows_of("sa"))
+    paths = [path for _, path in rows_of("sa")] * 5
+    compare(
+        f"`score`, {len(paths):,} messages, against bogofilter",
+        3,
+        len(paths),
+        lambda: timed(site.command("score", *[corpora_folder() / "sa/data"] * 5))[0],
+        lambda: bogofilter(folder / "bogofilter", "-t", paths),
+    )
+    compare(
+        "`train`, three corpora, against bogofilter", 1, len(everything), train_ours, train_theirs
+    )
+
+
+def cost(processes, work):
+    def measure():
+        before = cpu_seconds(processes)
+        work()
+        return cpu_seconds(processes) - before
+
+    return measure
+
+
+def post_all(messages):
+    def post(data):
+        connection = http.client.HTTPConnection("127.0.0.1", peers.SCAN_PORT)
+        connection.request("POST", "/checkv2", data)
+        assert b"PROBABILITY" in connection.getresponse().read()
+        connection.close()
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        list(pool.map(post, messages))
+
+
+def main():
+    with workplace() as (folder, stack):
+        sink = stack.enter_context(smtp_sink())
+        site = Site(folder / "site", sink)
+        stack.callback(site.kill)
+        site.run("train", "--index", corpora_folder() / "sa/index")
+        messages = [on_the_wire(path) for _, path in rows_of("sa")[::4]][:SENT]
+        heading("work", "filterd, messages a CPU-second", "peer", "ratio (range)", "target")
+        commands(folder, site)
+
+        mtas = {
+            name: Postfix(folder / name, sink)
+            for name in ("none", "milter", "before-queue", "after-queue", "rspamd")
+        }
+        socket_path = folder / "rspamd/queue/rspamd.sock"
+        mtas["rspamd"].tool("postconf", "-e", "smtpd_milters=unix:rspamd.sock")
+        for name, mta in mtas.items():
+            stack.callback(mta.stop)
+            (mta if name in ("none", "rspamd") else mta.apply(name, site.port)).start()
+        (folder / "peer").mkdir()
+        peer = stack.enter_context(
+            peers.rspamd(folder / "peer", level="info", extra=_RSPAMD_MILTER % socket_path)
+        )
+        for label, path in rows_of("sa"):
+            peer.learn(Path(path), label)
+        theirs = family(
+            *(p.pid for p in psutil.Process().children() if p.name() in ("rspamd", "redis-server"))
+        )
+
+        over_http = cost(theirs, lambda: post_all(messages))
+        ours = family(site.start().process.pid)
+        send_all(site.port, messages)
+        for work, target, reuse in (
+            ("connections reused", 8, True),
+            ("a connection a message", 4, False),
+        ):
+            own = cost(ours, lambda reuse=reuse: send_all(site.port, messages, reuse=reuse))
+            compare(f"proxy, {work}, against Rspamd over HTTP", target, SENT, own, over_http)
+        memory = (
+            megabytes(ours),
+            megabytes(p for p in theirs if "proxy" not in " ".join(p.cmdline())),
+        )
+        site.stop()
+        ours = family(
+            site.configure({"milter.listen": mtas["milter"].milter_socket}).start().process.pid
+        )
+        compare(
+            "milter behind Postfix, against Rspamd's",
+            5,
+            SENT,
+            cost(ours, lambda: send_all(mtas["milter"].port, messages, reuse=False)),
+            cost(theirs, lambda: send_all(mtas["rspamd"].port, messages, reuse=False)),
+        )
+        row(
+            "memory (PSS) in MB, against Rspamd and Redis",
+            *(f"{m:.0f}" for m in memory),
+            f"{memory[0] / memory[1]:.2f}",
+            "0.5 or less",
+        )
+        site.stop()
+        behind_postfix(site, mtas, sink, messages)
+
+
+def behind_postfix(site, mtas, sink, messages):
+    heading("path", "messages a second", "p50, ms", "p99, ms")
+
+    def measure(name, port, mta=None):
+        start = time.perf_counter()
+        delays = statistics.quantiles(send_all(port, messages, reuse=False), n=100)
+        eventually(lambda: not mta or not mta.queue(), 120)
+        row(
+            name,
+            f"{SENT / (time.perf_counter() - start):,.0f}",
+            *(f"{1000 * delays[n]:.1f}" for n in (49, 98)),
+        )
+
+    for name, mta in mtas.items():
+        site.configure({"proxy.relay": f"127.0.0.1:{mta.return_port}"}).start()
+        measure(f"Postfix, filter: {name}", mta.port, mta)
+        site.stop()
+    tcp, mta = f"127.0.0.1:{free_port()}", mtas["none"]
+    mta.stop()
+    mta.tool("postconf", "-e", f"smtpd_milters=inet:{tcp}")
+    site.configure({"milter.listen": tcp}).start()
+    measure("Postfix, filter: milter over TCP", mta.start().port, mta)
+    site.stop()
+    for workers in (1, 2):
+        site.configure({"proxy.relay": f"127.0.0.1:{sink}", "workers": workers}).start()
+        measure(f"the proxy alone, workers = {workers}", site.port)
+        site.stop()
+
+
+if __name__ == "__main__":
+    main()
