@@ -81,6 +81,19 @@ def test_reject_quarantine_and_release(mta, trained, sink):
     assert len(trained.held()) == 1
 
 
+@only_postfix
+def test_a_release_passes_though_postfix_fills_in_fields(mta, trained, sink):
+    mta.stop()
+    mta.tool(
+        "postconf", "-e", "local_header_rewrite_clients=check_address_map,inline:{127.0.0.1=yes}"
+    )
+    trained.configure({"thresholds.quarantine": 0.95}).start()
+    send(mta.start().port, b"Subject: Bare\r\n\r\n" + body_of(gtube()), source="127.0.0.2")
+    trained.run("quarantine", "release", trained.held()[0]["id"])
+    assert values(sink.wait()[0].data, "Message-Id")
+    assert trained.held() == []
+
+
 def test_the_hold_queue_is_an_option(mta, trained):
     trained.configure({"thresholds.quarantine": 0.95, "milter.hold_queue": True}).start()
     assert send(mta.port, SPAM).startswith("250")

@@ -172,6 +172,12 @@ def test_each_refusal_is_passed_back(proxy, step, reply):
     assert send(proxy.port, HAM) == reply
 
 
+def test_commands_out_of_order(proxy):
+    with Client(proxy.port) as client:
+        lines = ("RCPT TO:<a@x.test>", "DATA", "MAIL FROM:<>", "MAIL FROM:<>", "DATA")
+        assert [client.say(line)[:3] for line in lines] == ["503", "503", "250", "503", "503"]
+
+
 def test_one_refused_recipient_leaves_the_others(proxy):
     proxy.sink.script["RCPT TO:<gone"] = "550 5.1.1 Unknown"
     with Client(proxy.port) as client:

@@ -45,7 +45,7 @@ class Session(SMTP):
         self._hop: Hop | None = None
         self._envelope = Envelope()
         self._rcpts: list[str] = []
-        self._deferred_rcpt = False
+        self._was_deferred = False
         self._deadline = 0.0
         self._is_working = False
         super().__init__(
@@ -110,6 +110,7 @@ class Session(SMTP):
             return _SHUTTING_DOWN  # the client has gone
         self._server.gate.fault(error, "relay" if isinstance(error, RelayError) else None)
         self._end_transaction()
+        self._was_deferred = True
         return f"451 {DEFERRAL}"
 
     def _reset_timeout(self, duration: float | None = None) -> None:
@@ -134,7 +135,11 @@ class Session(SMTP):
         if self._hop:
             self._hop.close()
             self._forwarded_is_used = True
-        self._hop, self._rcpts, self._deferred_rcpt, self._is_working = None, [], False, False
+        self._hop, self._rcpts, self._is_working = None, [], False
+
+    async def _out_of_order(self, reply: str) -> None:
+        # A pipelining client must not see a permanent failure that follows from a temporary one.
+        await self.push(f"451 {DEFERRAL}" if self._was_deferred else reply)
 
     async def _not_offered(self, _: str | None) -> None:
         await self.push("502 5.5.1 Command not offered")
@@ -191,7 +196,7 @@ class Session(SMTP):
             await self.push(f"552 {TOO_LARGE}")
         else:
             self._envelope = self._new_envelope(arg)
-            self._hop, self._is_working = self._server.new_hop(), True
+            self._hop, self._is_working, self._was_deferred = self._server.new_hop(), True, False
             reply = await self._hop.mail(self._envelope)
             if not reply.is_ok:
                 self._end_transaction()
@@ -200,8 +205,7 @@ class Session(SMTP):
     @syntax("RCPT TO:<address> [parameters]")
     async def smtp_RCPT(self, arg: str | None) -> None:
         if not self._hop:
-            # Not 503: after our own 451, a pipelining client must not see a permanent failure.
-            await self.push("451 4.5.1 No transaction is open; start with MAIL")
+            await self._out_of_order("503 5.5.1 Send MAIL first")
         elif not arg or arg[:3].upper() != "TO:" or _breaks_line(arg):
             await self.push("501 5.5.4 Syntax: RCPT TO:<address>")
         elif len(self._rcpts) >= limits.RECIPIENTS:
@@ -211,15 +215,13 @@ class Session(SMTP):
             reply = await self._hop.rcpt(arg)
             if reply.is_ok:
                 self._rcpts.append(arg)
-            self._deferred_rcpt |= 400 <= reply.code < 500
             await self._answer(reply)
 
     @syntax("DATA")
     async def smtp_DATA(self, arg: str | None) -> None:
         hop = self._hop
         if not hop or not self._rcpts:
-            code = "554 5" if hop and not self._deferred_rcpt else "451 4"
-            await self.push(f"{code}.5.1 No valid recipients")
+            await self._out_of_order("503 5.5.1 No valid recipients")
             return
         await self.push("354 End data with <CR><LF>.<CR><LF>")
         spool = Spool(self._server.gate.settings.state_dir)
@@ -264,6 +266,7 @@ class Session(SMTP):
 
     async def _answer(self, reply: Reply) -> None:
         self._is_working = False
+        self._was_deferred |= reply.code // 100 == 4
         self._reset_timeout()
         await self.push(reply.text)
 

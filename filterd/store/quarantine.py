@@ -73,7 +73,7 @@ class Quarantine:
         search = printable(" ".join([envelope.sender, author, *envelope.recipients, subject]))
         row = (
             *(message_id, time.time(), len(data), indicator, verdict, subject, search.casefold()),
-            *(excerpt.identity(), "", 0, json.dumps(envelope._asdict())),
+            *(_content_identity(excerpt), "", 0, json.dumps(envelope._asdict())),
         )
         chunks = (
             (message_id, start // _CHUNK, data[start : start + _CHUNK])
@@ -170,7 +170,7 @@ class Quarantine:
         """
         rows = self._db.query(
             f"SELECT {_COLUMNS} FROM messages WHERE claimed_until > ? AND identity = ?",
-            *(time.time(), excerpt.identity()),
+            *(time.time(), _content_identity(excerpt)),
         )
         return any(
             held.envelope.sender == envelope.sender
@@ -183,6 +183,11 @@ class Quarantine:
             if self._db.run("DELETE FROM messages WHERE id = ?", held.id):
                 self._db.run("DELETE FROM chunks WHERE id = ?", held.id)
                 self._db.run("UPDATE state SET held_bytes = held_bytes - ?", held.size)
+
+
+def _content_identity(excerpt: Excerpt) -> str:
+    """An MTA fills in a missing From, Date or Message-ID when its own host releases a message."""
+    return excerpt._replace(authored=b"").identity()
 
 
 def _held(row: Row) -> Held:
