@@ -14,7 +14,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-_RECENT = 50  # half of the rehearsals are of this many newest lessons
+_RECENT = 100  # half of the rehearsals are of this many newest lessons
 _LONG_RUN = 50
 _SHUFFLE_SHARE = 0.05
 _SHUFFLE_AT_LEAST = 20

@@ -18,14 +18,14 @@ Table: TypeAlias = NDArray[np.float32]
 Floats: TypeAlias = NDArray[np.float64]
 
 # A view learns when its margin is under 1, and then aims well past that. Aiming at 1 itself
-# makes a third more errors, and a fixed overshoot is unstable under wrong labels.
-AIM = 3.0
+# makes more errors, and a fixed overshoot is unstable under wrong labels.
+AIM = 4.0
 _REGULARISER = 0.03
 # A token's value is this plus the square of its lean, so that telling tokens learn faster.
-_BASE_VALUE = np.float32(0.4)
+_BASE_VALUE = np.float32(0.3)
 _LEAN_PRIOR = 5
 
-_ONE, _TINY = np.float32(1), np.float32(1e-9)
+_ONE = np.float32(1)
 _FIXED_POINT = np.float32(2**20)
 
 
@@ -46,10 +46,12 @@ def _read(table: Table, slots: Slots, hams: float, spams: float) -> tuple[Table,
             table[slot, SPAM],
             table[slot, WEIGHT],
         )
-    all_ham, all_spam = np.float32(max(hams, 1)), np.float32(max(spams, 1))
+    # Both classes count at the size of the smaller, as in `robinson`.
+    hams, spams = max(hams, 1.0), max(spams, 1.0)
+    per_ham, per_spam = np.float32(min(1, spams / hams)), np.float32(min(1, hams / spams))
     for index in range(size):
-        toward, away, n = leans[index] * all_ham, ham[index] * all_spam, ham[index] + leans[index]
-        leans[index] = (toward - away) * n / ((toward + away) * (n + _ONE) + _TINY)
+        good, bad = ham[index] * per_ham, leans[index] * per_spam
+        leans[index] = (bad - good) / (bad + good + _ONE)
     return weights, leans
 
 

@@ -25,21 +25,21 @@ from filterd.mail.excerpt import read_excerpt
 # The say of each view's learner, and of its tokens' mean lean, in the ensemble.
 _VOICES = {
     "words": (1.0, 0.0),
-    "phrases": (1.0, 9.0),
-    "shape": (0.7, 0.0),
+    "phrases": (1.0, 12.0),
+    "shape": (0.6, 0.0),
     "text": (1.0, 0.0),
-    "opening": (1.5, 0.0),
-    "header": (1.0, 0.0),
+    "opening": (1.8, 0.0),
+    "header": (1.2, 0.0),
     "route": (1.25, 0.0),
-    "markup": (0.5, 0.0),
+    "markup": (0.4, 0.0),
 }
 # Turns the sum of the voices into calibrated log-odds.
-_CALIBRATION = 0.35
+_CALIBRATION = 0.27
 _WEIGHTS = np.array([_VOICES[view] for view in VIEWS]) * _CALIBRATION
 
 # A lesson is repeated until its own message is this far on the right side, in log-odds.
 _LANDED = 3.5
-_INSISTENCE = (3.0, 4.5, 7.0, 10.0)
+_INSISTENCE = (4.0, 6.0, 9.0, 14.0)
 
 # Imported counts speak through Robinson's indicator, and half as loudly after this many lessons
 # of each class.

@@ -7,7 +7,7 @@ from filterd.classify.layout import Totals
 ENOUGH = 100  # messages of each class, before mail is rejected or quarantined on its score
 
 _FEW = 12.0
-_LOPSIDED = 1.4
+_LOPSIDED = 1.8
 
 
 def is_trained(totals: Totals) -> bool:
