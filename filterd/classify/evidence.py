@@ -55,14 +55,16 @@ def gather(model: Model, excerpt: Excerpt, classifier: Classifier) -> Evidence:
     changes = np.bincount(starts, each, len(packed) + 2) - np.bincount(ends, each, len(packed) + 2)
     before: Floats = np.concatenate(([0.0], np.cumsum(np.cumsum(changes))))
 
-    pieces, position = [], 0
+    # What falls on the separator of an empty section goes to the next piece, or else the last.
+    pieces, position, given = [], 0, 0.0
     for section, pattern, place in zip(excerpt, _PATTERNS, _PLACES, strict=True):
         stop = position + len(section) + 1
         texts = pattern.findall(section.decode())
         for number, text in enumerate(texts, 1):
             end = stop if number == len(texts) else position + len(text.encode())
-            pieces.append(Clue(place, text, round(float(before[end] - before[position]), 9)))
-            position = end
+            pieces.append(Clue(place, text, round(float(before[end]) - given, 9)))
+            position, given = end, float(before[end])
         position = stop
+    pieces[-1] = pieces[-1]._replace(pull=round(pieces[-1].pull + float(before[-1]) - given, 9))
     indicators = {name: odds.probability(model.log_odds(tokens, name)) for name in CLASSIFIERS}
     return Evidence(indicators, pieces)

@@ -8,6 +8,8 @@ ENOUGH = 100  # messages of each class, before mail is rejected or quarantined o
 
 _FEW = 12.0
 _LOPSIDED = 1.8
+# Without a ceiling, reporting unsure spam would only make more spam unsure.
+_MOST_LOPSIDED = 3.3
 
 
 def is_trained(totals: Totals) -> bool:
@@ -21,7 +23,7 @@ def doubt_from_few(totals: Totals) -> float:
 
 def doubt_from_imbalance(totals: Totals) -> float:
     """Return the log-odds by which all scores lean to spam where spam was taught more."""
-    return max(0.0, _LOPSIDED * math.log(totals.spam / totals.ham))
+    return min(max(0.0, _LOPSIDED * math.log(totals.spam / totals.ham)), _MOST_LOPSIDED)
 
 
 def describe(totals: Totals) -> str:
