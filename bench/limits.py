@@ -38,7 +38,7 @@ def large_messages(site, processes):
             client.socket.sendall(stream)
             assert client.reply().startswith("250")
 
-    heading("message", "CPU seconds", "extra memory, MB", "longest wait of other mail, ms")
+    heading("message", "CPU seconds", "extra memory, MB", "longest wait on another connection, ms")
     for kind in shapes.KINDS:
         for size in (10, 100):
             stream = b"".join(encode_data([shapes.filled(kind, size * 10**6)]))
@@ -50,8 +50,9 @@ def large_messages(site, processes):
                 large = pool.submit(send_large, stream)
                 while not large.done():
                     start = time.perf_counter()
-                    other.send(HAM)
+                    other.say("NOOP")  # a message would also wait for the busy sink
                     wait = max(wait, time.perf_counter() - start)
+                    time.sleep(0.005)
                     peak = max(peak, own_megabytes(processes) - base)
                 large.result()
             row(f"{size} MB of {kind}", f"{seconds:.2f}", f"{peak:.0f}", f"{1000 * wait:.0f}")

@@ -48,7 +48,7 @@ def test_data_split_at_any_byte_is_framed_alike(start, data):
     content = b"".join(re.sub(rb"[\r\n]", b"\r\n", line) + b"\r\n" for line in lines)
     for chunks in ([stream], cut(stream, data.draw), [bytes([byte]) for byte in stream]):
         assert decoded(chunks) == (content, rest)
-    assert decoded(encode_data(cut(content, data.draw), size=5)) == (content, b"")
+    assert decoded(encode_data(cut(content, data.draw))) == (content, b"")
 
 
 VALUES = made_of(b"\r\n ", b"\r\n\t", b"X-Spam-Flag: YES", most=5).map(

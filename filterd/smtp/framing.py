@@ -37,11 +37,11 @@ def with_crlf(data: bytes) -> bytes:
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\n", b"\r\n")
 
 
-def encode_data(pieces: Iterable[bytes], size: int = 64 * 1024) -> Iterator[bytes]:
-    """Dot-stuff a CRLF message and end it. A small one comes as one piece, for one write."""
+def encode_data(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Dot-stuff a CRLF message and end it. The first two pieces come as one, for one write."""
     pending, last = b"", b"\n"
-    for piece in pieces:
-        if len(pending) >= size:
+    for number, piece in enumerate(pieces):
+        if number > 1:
             yield pending
             pending = b""
         pending += (last + piece).replace(b"\n.", b"\n..")[1:]

@@ -247,6 +247,8 @@ class Session(SMTP):
             chunk = await self._reader.read(_READ_SIZE)
             if not chunk:
                 raise ConnectionResetError
+            if len(chunk) == _READ_SIZE:
+                await asyncio.sleep(0)  # reading from a full buffer lets no other connection run
             self._reset_timeout()
             try:
                 spool.write(decoder.feed(chunk))
