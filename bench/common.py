@@ -51,7 +51,9 @@ def workplace():
 @contextmanager
 def smtp_sink():
     port = free_port()
-    with peers.daemon(["/usr/sbin/smtp-sink", "-u", "nobody", "-m", "2000", f"127.0.0.1:{port}", "1024"], port):
+    with peers.daemon(
+        ["/usr/sbin/smtp-sink", "-u", "nobody", "-m", "2000", f"127.0.0.1:{port}", "1024"], port
+    ):
         yield port
 
 

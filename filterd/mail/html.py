@@ -7,6 +7,8 @@ unclear whether text is hidden, it counts as shown.
 
 import html
 import re
+from bisect import bisect_left
+from collections.abc import Iterator
 
 # No pattern may fail after a long scan, hence the optional closers.
 _ATTRIBUTES = r"""[^>=]*(?:=\s*(?:"[^"]*"|'[^']*')?[^>=]*)*"""
@@ -37,8 +39,10 @@ _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 _HIDDEN_FLAG = re.compile(r"\shidden(?![\w-])")
 # Where a tag may hide something. One pattern each: a literal start is searched for much faster.
 _CLUES = tuple(map(re.compile, (r"y\s*:\s*(?:none|0)", "hidden", r"ze\s*:\s*[01](?!\d)")))
-_NAME_CLUES = tuple(map(re.compile, (r"class\s*=", r"id\s*=")))
-_NAMES = re.compile(r"""\s(class|id)\s*=\s*(?:"([^"]*)|'([^']*)|(\S+))""")
+_NAMED_BY = {
+    sign: re.compile(rf"""{name}(?<=\s{name})\s*=\s*(?:["']([^"'<>]*)|([^\s<>]*))""")
+    for sign, name in ((".", "class"), ("#", "id"))
+}
 _STYLE_SHEET = re.compile(r"<style\b[^>]*>?(.*?)(?:</style|\Z)", re.DOTALL)
 _SIMPLE_SELECTOR = re.compile(r"\s*[a-z]*([.#][\w-]+)\s*")
 _SPLIT_WORD = re.compile(r"<!--(?<=[^\W\d]<!--)[^<>]{0,200}-->[^\W\d]")
@@ -49,6 +53,7 @@ _LONG_NUMBER = re.compile(r"&#0*(\d{1,8})\d*")
 _VOID = frozenset("area base br col embed hr img input link meta source track wbr".split())
 _CLOSED_BY_SIBLING = frozenset("p li td th tr dd dt option a".split())
 _LONGEST_TAG = 2000
+_TAGS_AT_ONCE = 10_000
 
 
 def visible_text(source: str, tricks: set[str]) -> str:
@@ -58,9 +63,7 @@ def visible_text(source: str, tricks: set[str]) -> str:
         tricks.add("hidden-html")
     if _SPLIT_WORD.search(shown):
         tricks.add("comment-in-word")
-    pieces = _MARKUP.split(shown)
-    pieces[1::2] = [" " if breaks else "" for breaks in pieces[1::2]]
-    text = "".join(pieces).replace("&nbsp;", " ")
+    text = "".join(_without_markup(shown)).replace("&nbsp;", " ")
     if "&#" in text:
         if _ENCODED_LETTER.search(text):
             tricks.add("encoded-letter")
@@ -68,14 +71,23 @@ def visible_text(source: str, tricks: set[str]) -> str:
     return html.unescape(text)
 
 
+def _without_markup(rest: str) -> Iterator[str]:
+    # Some tags at a time, since one call keeps the interpreter lock from other connections.
+    while rest:
+        pieces = _MARKUP.split(rest, maxsplit=_TAGS_AT_ONCE)
+        rest = pieces.pop() if len(pieces) > 2 * _TAGS_AT_ONCE else ""
+        pieces[1::2] = [" " if breaks else "" for breaks in pieces[1::2]]
+        yield "".join(pieces)
+
+
 def _without_hidden(source: str) -> str:
     # Lower-casing this one letter would change the length of the text.
     lower = source.replace("\u0130", "i").lower()
-    hidden_names = _hidden_by_style_sheet(lower)
+    marks = sorted(_hidden_by_name(lower))
+    clues = [found.start() for pattern in _CLUES for found in pattern.finditer(lower)]
     kept: list[str] = []
     copied = position = 0
-    clues = (*_CLUES, *_NAME_CLUES) if hidden_names else _CLUES
-    for clue in sorted(found.start() for pattern in clues for found in pattern.finditer(lower)):
+    for clue in sorted([*clues, *marks]):
         if clue < position:
             continue
         start = lower.rfind("<", position, clue)
@@ -84,7 +96,7 @@ def _without_hidden(source: str) -> str:
         if not tag or tag[1] or tag[2] in _VOID or tag.end() <= clue:
             continue
         attributes = tag[3][:_LONGEST_TAG]
-        if _is_hidden(attributes, hidden_names):
+        if bisect_left(marks, start) < bisect_left(marks, tag.end()) or _is_hidden(attributes):
             end = _element_end(lower, tag)
             if end is None:
                 break
@@ -98,6 +110,16 @@ def _without_hidden(source: str) -> str:
             copied = end
         position = end
     return "".join(kept) + source[copied:]
+
+
+def _hidden_by_name(lower: str) -> Iterator[int]:
+    """Yield where a class or id attribute holds a name that the style sheet hides."""
+    selectors = _hidden_by_style_sheet(lower)
+    for sign, pattern in _NAMED_BY.items():
+        if names := {selector[1:] for selector in selectors if selector[0] == sign}:
+            for found in pattern.finditer(lower):
+                if not names.isdisjoint((found[1] or found[2] or "").split()):
+                    yield found.start()
 
 
 def _hidden_by_style_sheet(lower: str) -> set[str]:
@@ -117,16 +139,10 @@ def _hidden_by_style_sheet(lower: str) -> set[str]:
     return hidden - shown
 
 
-def _is_hidden(attributes: str, hidden_names: set[str]) -> bool:
-    if _HIDING_ATTRIBUTE.search(attributes):
-        return True
+def _is_hidden(attributes: str) -> bool:
     if "hidden" in attributes and _HIDDEN_FLAG.search(_QUOTED.sub("", attributes)):
         return True
-    return bool(hidden_names) and any(
-        ("." if kind == "class" else "#") + name in hidden_names
-        for kind, *values in _NAMES.findall(attributes)
-        for name in "".join(values).split()
-    )
+    return bool(_HIDING_ATTRIBUTE.search(attributes))
 
 
 def _element_end(lower: str, opening: re.Match[str]) -> int | None:

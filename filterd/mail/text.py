@@ -36,6 +36,8 @@ _INVISIBLE_RUN = re.compile(f"{_INVISIBLE}{_INVISIBLE}*")
 _INVISIBLE_IN_WORD = re.compile(rf"{_INVISIBLE}(?<=\w.){_INVISIBLE}*\w")
 # Full-width, circled and mathematical letters, which NFKC turns into plain ones.
 _STYLED_LETTERS = re.compile("[\uff21-\uff3a\uff41-\uff5a\u24b6-\u24e9\U0001d400-\U0001d6a3]")
+# Most Chinese and Japanese text needs no more of NFKC than this, and NFKC is slow.
+_WIDE_SIGNS = [(sign, unicodedata.normalize("NFKC", sign)) for sign in "，！？：；（）～…"]
 
 
 def decode(data: bytes, charset: str = "") -> str:
@@ -85,11 +87,13 @@ def clean(text: str, limit: int, tricks: set[str]) -> str:
         text = _INVISIBLE_RUN.sub("", text)
     # Cut first: NFKC is quadratic in a run of combining marks.
     text = _squeeze(text, limit)
+    for wide, plain in _WIDE_SIGNS:
+        text = text.replace(wide, plain)
     if not unicodedata.is_normalized("NFKC", text):
         if _STYLED_LETTERS.search(text):
             tricks.add("styled-letters")
         text = _squeeze(unicodedata.normalize("NFKC", text), limit)
-    return text
+    return text[:limit]
 
 
 def _squeeze(text: str, limit: int) -> str:
