@@ -196,6 +196,11 @@ def test_hidden_html_is_left_out(hidden):
         '<img style="display:none"><b>{}</b>',
         "<style>@media print {{.x {{display:none}}}}</style><p class=x>{}</p>",
         '<a title=">">{}</a>',
+        "<!-- <div hidden> -->{}<!-- </div> -->",
+        '<a title="<b hidden>">{}</b></a>',
+        "<div hidden><!-- <div> --></div>{}</div>",
+        '<p style="display:none;display:block">{}</p>',
+        '<p style="visibility:hidden"><b style="visibility:visible">{}</b></p>',
     ],
 )
 def test_shown_html_is_not_taken_for_hidden(html):

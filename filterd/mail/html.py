@@ -34,6 +34,8 @@ _HIDING_RULE = re.compile(_HIDING)
 _HIDING_ATTRIBUTE = re.compile(
     rf"""\sstyle\s*=\s*(?:"[^"]*?|'[^']*?|[^\s"']*?)(?<![\w-]){_HIDING}"""
 )
+_OVERRIDDEN = re.compile(r"display\s*:\s*(?:block|inline|table|flex|grid)")
+_SHOWN_AGAIN = re.compile(r"visibility\s*:\s*visible")
 _TINY_FONT = re.compile(r"font-size\s*:\s*(?:0(?![.\d]*[1-9])|1p[xt])")
 _QUOTED = re.compile(r""""[^"]*"|'[^']*'""")
 _HIDDEN_FLAG = re.compile(r"\shidden(?![\w-])")
@@ -85,6 +87,7 @@ def _without_hidden(source: str) -> str:
     lower = source.replace("\u0130", "i").lower()
     marks = sorted(_hidden_by_name(lower))
     clues = [found.start() for pattern in _CLUES for found in pattern.finditer(lower)]
+    markups = _MARKUP.finditer(lower)
     kept: list[str] = []
     copied = position = 0
     for clue in sorted([*clues, *marks]):
@@ -96,16 +99,20 @@ def _without_hidden(source: str) -> str:
         if not tag or tag[1] or tag[2] in _VOID or tag.end() <= clue:
             continue
         attributes = tag[3][:_LONGEST_TAG]
-        if bisect_left(marks, start) < bisect_left(marks, tag.end()) or _is_hidden(attributes):
-            end = _element_end(lower, tag)
-            if end is None:
-                break
-        elif _TINY_FONT.search(attributes):
-            # Layout code sets this on containers, whose children set a real size again.
-            end = max(lower.find("<", tag.end()), tag.end())
-        else:
+        is_named = bisect_left(marks, start) < bisect_left(marks, tag.end())
+        hides_all = _is_hidden(attributes, is_named)
+        if not hides_all and not _TINY_FONT.search(attributes):
             continue
-        if source[tag.end() : end].strip():
+        # What looks like a tag inside a comment, a script or an attribute hides nothing.
+        markup = next((found for found in markups if found.end() > start), None)
+        position = max(position, markup.end() if markup else len(lower))
+        if not markup or markup.start() != start:
+            continue
+        # Layout code sets a tiny font on containers, whose children set a real size again.
+        end = _element_end(lower, tag) if hides_all else max(lower.find("<", position), position)
+        if end is None:
+            break
+        if source[tag.end() : end].strip() and not _SHOWN_AGAIN.search(lower, start, end):
             kept.append(source[copied : tag.end()])
             copied = end
         position = end
@@ -139,16 +146,17 @@ def _hidden_by_style_sheet(lower: str) -> set[str]:
     return hidden - shown
 
 
-def _is_hidden(attributes: str) -> bool:
-    if "hidden" in attributes and _HIDDEN_FLAG.search(_QUOTED.sub("", attributes)):
-        return True
-    return bool(_HIDING_ATTRIBUTE.search(attributes))
+def _is_hidden(attributes: str, is_named: bool) -> bool:
+    is_flagged = "hidden" in attributes and _HIDDEN_FLAG.search(_QUOTED.sub("", attributes))
+    hides = is_named or is_flagged or _HIDING_ATTRIBUTE.search(attributes)
+    return bool(hides) and not _OVERRIDDEN.search(attributes)
 
 
 def _element_end(lower: str, opening: re.Match[str]) -> int | None:
     """Return where the element's content ends: at any end tag that nothing inside opened."""
     inside: dict[str, int] = {}
-    for tag in _TAG.finditer(lower, opening.end()):
+    markups = _MARKUP.finditer(lower, opening.end())
+    for tag in filter(None, (_TAG.match(lower, markup.start()) for markup in markups)):
         closes, name = tag[1], tag[2]
         if closes:
             if not inside.get(name):
