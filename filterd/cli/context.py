@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -36,14 +36,13 @@ def say_json(document: object) -> None:
     print(json.dumps(document))
 
 
-def progress(items: Iterable[T], what: str, total: int | None = None) -> Iterable[T]:
+def progress(items: Iterable[T], what: str) -> Iterable[T]:
     """Show a bar on a terminal, once the work has taken half a second."""
     if not sys.stderr.isatty():
         return items
     from tqdm import tqdm
 
-    total = len(items) if isinstance(items, Sized) else total
-    return tqdm(items, what, total, leave=False, delay=0.5, unit=" messages")
+    return tqdm(items, what, leave=False, delay=0.5, unit=" messages")
 
 
 class Context:

@@ -59,6 +59,9 @@ class ProxyServer:
     def new_hop(self) -> Hop:
         return RelayHop(self.pool, self.settings)
 
+    def fault(self, error: Exception, **details: object) -> None:
+        self.gate.fault(error, "relay" if isinstance(error, RelayError) else None, **details)
+
     async def process(self, envelope: Envelope, data: Data, hop: Hop) -> Reply:
         """Return 250 only if the next hop or the quarantine has the message."""
         loop = asyncio.get_running_loop()
@@ -73,7 +76,7 @@ class ProxyServer:
             outcome, reply = await self._act(case, hop)
             note = str(reply) if outcome in ("defer", "refused") else ""
         except Exception as error:
-            self.gate.fault(error, "relay" if isinstance(error, RelayError) else None, id=case.id)
+            self.fault(error, id=case.id)
             reply, note = Reply.of(451, DEFERRAL), ""
         finally:
             self.gate.record(case, outcome, reply=note)

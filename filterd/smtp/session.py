@@ -108,7 +108,7 @@ class Session(SMTP):
     async def handle_exception(self, error: Exception) -> str:
         if isinstance(error, asyncio.IncompleteReadError | ConnectionError):
             return _SHUTTING_DOWN  # the client has gone
-        self._server.gate.fault(error, "relay" if isinstance(error, RelayError) else None)
+        self._server.fault(error)
         self._end_transaction()
         self._was_deferred = True
         return f"451 {DEFERRAL}"
@@ -190,9 +190,7 @@ class Session(SMTP):
             await self.push("503 5.5.1 Nested MAIL command")
         elif not arg or arg[:5].upper() != "FROM:" or _breaks_line(arg):
             await self.push("501 5.5.4 Syntax: MAIL FROM:<address>")
-        elif (size := _DECLARED_SIZE.match(arg, arg.rfind(">"))) and int(
-            size[1]
-        ) > limits.MESSAGE_SIZE:
+        elif _declared_size(arg) > limits.MESSAGE_SIZE:
             await self.push(f"552 {TOO_LARGE}")
         else:
             self._envelope = self._new_envelope(arg)
@@ -258,7 +256,7 @@ class Session(SMTP):
             except RelayError as error:
                 failure = error
             except Exception as error:
-                self._server.gate.fault(error)
+                self._server.fault(error)
                 self.dismiss(f"421 {DEFERRAL}")
                 raise ConnectionResetError from error
         self._reader._buffer[:0] = decoder.rest  # type: ignore[attr-defined]
@@ -280,6 +278,11 @@ class Session(SMTP):
         client = str(parse_ip(values.get("ADDR", "")) or "unknown")
         queue_id = values.get("IDENT", "").replace("[UNAVAILABLE]", "")
         return Envelope(mail, (), client, tuple(self._forwarded.values()), queue_id)
+
+
+def _declared_size(mail: str) -> int:
+    found = _DECLARED_SIZE.match(mail, mail.rfind(">"))
+    return int(found[1]) if found else 0
 
 
 def _breaks_line(argument: str | None) -> bool:

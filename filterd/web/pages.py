@@ -12,7 +12,6 @@ from starlette.routing import Route
 
 from filterd import limits
 from filterd.errors import FilterdError, InputError
-from filterd.mail.excerpt import read_excerpt
 from filterd.mail.mailbox import one_message
 from filterd.policy.decision import VERDICTS
 from filterd.policy.status import read_status
@@ -121,6 +120,7 @@ async def _act_on_many(request: Request) -> Response:
 def _message(request: Request, errors: list[str] | None = None) -> Response:
     console = console_of(request)
     held, data = console.open(request.path_params["id"])
+    why = console.explain(data)
     return page(
         request,
         "message.html",
@@ -128,8 +128,8 @@ def _message(request: Request, errors: list[str] | None = None) -> Response:
         held=held,
         shown=Shown(data),
         view=request.query_params.get("view", ""),
-        why=console.explain(data),
-        taught=console.store.lessons.label_of(read_excerpt(data)),
+        why=why,
+        taught=console.store.lessons.label_of(why.decision.excerpt),
         errors=errors or [],
     )
 
