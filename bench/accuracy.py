@@ -17,7 +17,7 @@ from bench.common import CORPORA, heading, row, rows_of
 from bench.plot import write_roc_plot
 from filterd.classify import measures, odds
 from filterd.classify.layout import CLASSIFIERS
-from filterd.mail.excerpt import read_excerpt
+from filterd.mail.reading import read_excerpt
 from filterd.policy.summary import WARM_UP
 from filterd.policy.trial import Result, Trial, by_label
 from filterd.settings import Settings

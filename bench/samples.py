@@ -50,7 +50,7 @@ def mime():
     for path in sorted(corpora_folder().glob("mime/mail-parser/*/???.json")):
         data = path.with_suffix(".eml").read_bytes()
         found = " ".join(
-            " ".join(part.text() for part in read_parts(data, *read_header(data))).split()
+            " ".join(part.text() for part in read_parts(data, read_header(data))).split()
         )
         for text in expected_texts(json.loads(path.read_text())):
             is_found = " ".join(text.split()) in found

@@ -13,7 +13,7 @@ from bench import shapes
 from bench.common import corpora_folder, heading, row, rows_of, timed, workplace
 from bench.speed import bogofilter
 from filterd.mail.envelope import Envelope
-from filterd.mail.excerpt import read_excerpt
+from filterd.mail.reading import read_excerpt
 from tests.support.mail import made_up, mbox
 from tests.support.site import Site
 from tests.support.system import shipped

@@ -10,7 +10,7 @@ import msgspec
 
 from filterd import settings
 from filterd.classify.layout import LABELS, Label
-from filterd.mail.excerpt import read_excerpt
+from filterd.mail.excerpt import Excerpt
 from filterd.mail.mailbox import one_message
 from filterd.mail.scan import Data
 from filterd.policy.decision import Decision
@@ -53,7 +53,7 @@ class Filter:
 
     def explain(self, message: Mail, most: int = 20) -> dict[str, object]:
         """Return what `filterd explain --json` prints."""
-        return self._desk.explain(read_excerpt(as_data(message))).as_json(most)
+        return self._desk.explain(_excerpt(message)).as_json(most)
 
     def train(self, *, ham: Iterable[Mail] = (), spam: Iterable[Mail] = ()) -> int:
         """Learn messages, durably, and return how many were not known with that label."""
@@ -61,7 +61,7 @@ class Filter:
 
     def forget(self, message: Mail) -> bool:
         """Erase what a message taught, and return whether it was known."""
-        return bool(self._desk.store.lessons.forget([read_excerpt(as_data(message)).identity()]))
+        return bool(self._desk.store.lessons.forget([_excerpt(message).identity()]))
 
     def close(self) -> None:
         self._desk.store.database.close()
@@ -75,6 +75,14 @@ class Filter:
 
 def as_data(message: Mail) -> Data:
     return one_message(message.as_bytes() if isinstance(message, Message) else message)
+
+
+def _excerpt(message: Mail) -> Excerpt:
+    from filterd.mail.reading import (
+        read_excerpt,  # loads the compiler, so not before its cache is set
+    )
+
+    return read_excerpt(as_data(message))
 
 
 def teach(store: Store, ham: Iterable[Mail], spam: Iterable[Mail]) -> int:

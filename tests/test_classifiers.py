@@ -7,7 +7,7 @@ from scipy import stats
 from filterd.classify import evidence, measures, naive_bayes, odds, robinson
 from filterd.classify.layout import CLASSIFIERS
 from filterd.classify.tokens import tokenize
-from filterd.mail.excerpt import read_excerpt
+from filterd.mail.reading import read_excerpt
 from tests.support.mail import HAM, SPAM, made_up, message
 
 

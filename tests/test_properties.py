@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from filterd.classify import curriculum
 from filterd.classify.model import Model
-from filterd.mail import header
+from filterd.mail import rewrite
 from filterd.mail.envelope import Envelope
 from filterd.policy.decision import OUR_FIELDS
 from filterd.policy.policy import Policy
@@ -68,8 +68,8 @@ def test_header_edits_change_nothing_else(fields, body, window):
         return b"".join(b"%b:%b\r\n" % field for field in chosen) + b"\r\n" + body
 
     kept = [field for field in fields if field[0].strip().lower().decode() not in OUR_FIELDS]
-    with patch.object(header, "WINDOW", window):
-        edited = b"".join(header.rewrite(joined(fields), [("New", "1")], OUR_FIELDS))
+    with patch.object(rewrite, "WINDOW", window):
+        edited = b"".join(rewrite.rewrite(joined(fields), [("New", "1")], OUR_FIELDS))
     assert edited == b"New: 1\r\n" + joined(kept)
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from filterd.classify.tokens import tokenize
 from filterd.mail import excerpt as limits
-from filterd.mail.excerpt import GTUBE, read_excerpt
+from filterd.mail.excerpt import GTUBE
+from filterd.mail.reading import read_excerpt
 from tests.support.mail import message
 
 PITCH = "wonderful offer"

@@ -7,7 +7,7 @@ import pytest
 import zstandard
 
 from filterd.classify.layout import Totals
-from filterd.mail.excerpt import read_excerpt
+from filterd.mail.reading import read_excerpt
 from filterd.policy import training
 from tests.support.mail import HAM, SPAM, made_up, mbox, message, write_mbox
 from tests.support.system import need, run

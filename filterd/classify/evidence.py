@@ -10,7 +10,7 @@ from filterd.classify import odds
 from filterd.classify.layout import CLASSIFIERS, Classifier
 from filterd.classify.learner import Floats
 from filterd.classify.model import Model
-from filterd.classify.tokens import tokenize
+from filterd.classify.tokens import locate
 from filterd.mail.excerpt import Excerpt
 
 # A word or a run of signs, with the space after it. Unspaced scripts go two characters at a time.
@@ -48,9 +48,8 @@ class Evidence(NamedTuple):
 
 def gather(model: Model, excerpt: Excerpt, classifier: Classifier) -> Evidence:
     packed = excerpt.pack()
-    tokens = tokenize(packed)
+    tokens, starts, ends = locate(packed)
     # Each token's pull is spread over the bytes that it covers.
-    starts, ends = (tokens.spans >> 16).astype(int), (tokens.spans & 0xFFFF).astype(int)
     each = model.pulls(tokens, classifier) / (ends - starts)
     changes = np.bincount(starts, each, len(packed) + 2) - np.bincount(ends, each, len(packed) + 2)
     before: Floats = np.concatenate(([0.0], np.cumsum(np.cumsum(changes))))

@@ -8,11 +8,11 @@ from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
-from filterd.classify.layout import CERTAINTY, HAM, SPAM, WEIGHT
-from filterd.classify.tokens import Bounds, Slots
+from filterd.classify.layout import CERTAINTY, HAM, SLOTS, SPAM, WEIGHT, Totals
+from filterd.classify.tokens import MOST_TOKENS, Bounds, Slots, Tokens
+from filterd.compiler import compiled, inner, unchecked, unsigned
 
 Table: TypeAlias = NDArray[np.float32]
 Floats: TypeAlias = NDArray[np.float64]
@@ -28,100 +28,120 @@ _LEAN_PRIOR = 5
 _ONE = np.float32(1)
 _FIXED_POINT = np.float32(2**20)
 
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def _read(table: Table, slots: Slots, hams: float, spams: float) -> tuple[Table, Table]:
-    """Return each token's weight and its lean: Robinson's f, stretched to run from -1 to 1."""
-    size = len(slots)
-    ham, leans, weights = (
-        np.empty(size, np.float32),
-        np.empty(size, np.float32),
-        np.empty(size, np.float32),
-    )
-    # A loop this small keeps many cache misses in flight, and leaves the next one to vectorise.
-    for index in range(size):
-        slot = slots[index]
-        ham[index], leans[index], weights[index] = (
-            table[slot, HAM],
-            table[slot, SPAM],
-            table[slot, WEIGHT],
-        )
-    # Both classes count at the size of the smaller, as in `robinson`.
-    hams, spams = max(hams, 1.0), max(spams, 1.0)
-    per_ham, per_spam = np.float32(min(1, spams / hams)), np.float32(min(1, hams / spams))
-    for index in range(size):
-        good, bad = ham[index] * per_ham, leans[index] * per_spam
-        leans[index] = (bad - good) / (bad + good + _ONE)
-    return weights, leans
+# Scratch: each token's weight, its lean (Robinson's f, stretched from -1 to 1), and a spare row.
+_WEIGHTS, _LEANS, _SPARE = range(3)
+_SCRATCH = np.empty((3, MOST_TOKENS), np.float32)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def _sum_up(weights: Table, leans: Table) -> tuple[float, float, float]:
-    """Return one view's scale to unit length, its margin, and its mean signed square of leans."""
-    length, margin, total = 1, 0, 0
-    for index in range(len(leans)):
-        lean = leans[index]
-        value = _BASE_VALUE + lean * lean
-        length += np.int32(value * value * _FIXED_POINT)  # type: ignore[assignment]
-        margin += np.int32(value * weights[index] * _FIXED_POINT)  # type: ignore[assignment]
-        total += np.int32(lean * abs(lean) * _FIXED_POINT)  # type: ignore[assignment]
-    unit = float(_FIXED_POINT)
-    scale = np.sqrt(unit / length)
-    return scale, margin / unit * scale, total / unit / (len(leans) + _LEAN_PRIOR)
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def log_odds(
-    table: Table, slots: Slots, bounds: Bounds, hams: float, spams: float, voices: Floats
-) -> float:
+def log_odds(table: Table, tokens: Tokens, lessons: Totals, voices: Floats) -> float:
     """Weigh each view's margin by voices[view, 0] and its mean lean by voices[view, 1]."""
-    weights, leans = _read(table, slots, hams, spams)
-    total = 0.0
-    for view in range(len(voices)):
-        start, end = bounds[view], bounds[view + 1]
-        _, margin, lean = _sum_up(weights[start:end], leans[start:end])
-        total += voices[view, 0] * margin + voices[view, 1] * lean
-    return total
+    return _log_odds(table, *tokens, *lessons, voices, _SCRATCH)
 
 
-def shares(
-    table: Table, slots: Slots, bounds: Bounds, hams: float, spams: float, voices: Floats
-) -> Floats:
+def shares(table: Table, tokens: Tokens, lessons: Totals, voices: Floats) -> Floats:
     """Split `log_odds` among the tokens."""
-    weights, leans = _read(table, slots, hams, spams)
-    result = np.empty(len(slots))
-    for (learned, counted), (start, end) in zip(voices, pairwise(bounds), strict=True):
-        weight, lean = weights[start:end], leans[start:end]
-        result[start:end] = learned * _sum_up(weight, lean)[0] * (_BASE_VALUE + lean**2) * weight
+    read, result = np.empty((3, len(tokens.slots)), np.float32), np.empty(len(tokens.slots))
+    _log_odds(table, *tokens, *lessons, voices, read)
+    for (learned, counted), (start, end) in zip(voices, pairwise(tokens.bounds), strict=True):
+        weight, lean, _ = read[:, start:end]
+        value = _BASE_VALUE + lean**2
+        result[start:end] = learned * value * weight / (np.linalg.norm(value) or 1)
         result[start:end] += counted * lean * abs(lean) / (end - start + _LEAN_PRIOR)
     return result
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def update(
-    table: Table, slots: Slots, bounds: Bounds, hams: float, spams: float, sign: float, bar: float
-) -> None:
+def update(table: Table, tokens: Tokens, lessons: Totals, sign: float, bar: float = 1.0) -> None:
     """Take a step toward spam (sign 1) or ham (-1) in each view whose margin is under `bar`."""
-    weights, all_leans = _read(table, slots, hams, spams)
+    _update(table, *tokens, *lessons, sign, bar, _SCRATCH)
+
+
+@compiled
+def count(table: Table, slots: Slots, label: int, change: float) -> None:
+    for index in range(len(slots)):
+        table[slots[index], label] += change
+
+
+@compiled
+def _log_odds(
+    table: Table, slots: Slots, bounds: Bounds, hams: int, spams: int, voices: Floats, read: Table
+) -> float:
+    _read(table, slots, hams, spams, read)
+    total = 0.0
+    for view in range(len(voices)):
+        _, margin, lean = _sum_up(read, bounds[view], bounds[view + 1])
+        total += voices[view, 0] * margin + voices[view, 1] * lean
+    return total
+
+
+@compiled
+def _update(
+    table: Table,
+    slots: Slots,
+    bounds: Bounds,
+    hams: int,
+    spams: int,
+    sign: float,
+    bar: float,
+    read: Table,
+) -> None:
+    _read(table, slots, hams, spams, read)
     for view in range(len(bounds) - 1):
         start, end = bounds[view], bounds[view + 1]
-        own, leans = slots[start:end], all_leans[start:end]
-        scale, margin, _ = _sum_up(weights[start:end], leans)
-        if sign * margin >= bar:
-            continue
-        moves, variance = np.empty(len(own)), 0.0
-        for index in range(len(own)):
-            value = (_BASE_VALUE + leans[index] * leans[index]) * scale
-            moves[index] = (1 - table[own[index], CERTAINTY]) * value
-            variance += moves[index] * value
-        gain = 1 / (variance + _REGULARISER)
-        step = (sign * max(AIM, bar) - margin) * gain
-        for index in range(len(own)):
-            table[own[index], WEIGHT] += step * moves[index]
-            table[own[index], CERTAINTY] += gain * moves[index] * moves[index]
+        scale, margin, _ = _sum_up(read, start, end)
+        if sign * margin < bar:
+            _step(table, slots, read, start, end, scale, sign * max(AIM, bar) - margin)
 
 
-@njit(cache=True, nogil=True)
-def count(table: Table, slots: Slots, label: int, change: float) -> None:
-    for slot in slots:
-        table[slot, label] += change
+@inner
+def _step(
+    table: Table, slots: Slots, read: Table, start: int, end: int, scale: float, distance: float
+) -> None:
+    variance = 0.0
+    for index in range(start, end):
+        value = _value(read[_LEANS, index]) * scale
+        variance += (1 - table[slots[index], CERTAINTY]) * value * value
+    gain = 1 / (variance + _REGULARISER)
+    for index in range(start, end):
+        move = (1 - table[slots[index], CERTAINTY]) * (_value(read[_LEANS, index]) * scale)
+        table[slots[index], WEIGHT] += distance * gain * move
+        table[slots[index], CERTAINTY] += gain * move * move
+
+
+@inner
+def _value(lean: np.float32) -> np.float32:
+    return _BASE_VALUE + lean * lean
+
+
+@unchecked
+def _read(table: Table, slots: Slots, hams: int, spams: int, read: Table) -> None:
+    if len(table) != SLOTS or len(slots) > read.shape[1]:
+        raise IndexError
+    # A loop this small keeps many cache misses in flight, and leaves the next one to vectorise.
+    for index in range(len(slots)):
+        slot = slots[index]
+        ham, spam, weight = table[slot, HAM], table[slot, SPAM], table[slot, WEIGHT]
+        read[_SPARE, index], read[_LEANS, index], read[_WEIGHTS, index] = ham, spam, weight
+    # Both classes count at the size of the smaller, as in `robinson`.
+    hams, spams = max(hams, 1), max(spams, 1)
+    per_ham, per_spam = np.float32(min(1, spams / hams)), np.float32(min(1, hams / spams))
+    for index in range(len(slots)):
+        good, bad = read[_SPARE, index] * per_ham, read[_LEANS, index] * per_spam
+        read[_LEANS, index] = (bad - good) / (bad + good + _ONE)
+
+
+@unchecked
+def _sum_up(read: Table, start: int, end: int) -> tuple[float, float, float]:
+    """Return one view's scale to unit length, its margin, and its mean signed square of leans."""
+    length, margin, total = 1, 0, 0
+    for offset in range(end - start):
+        weight, lean = (
+            read[_WEIGHTS, unsigned(start + offset)],
+            read[_LEANS, unsigned(start + offset)],
+        )
+        value = _value(lean)
+        length += np.int32(value * value * _FIXED_POINT)  # type: ignore[assignment]
+        margin += np.int32(value * weight * _FIXED_POINT)  # type: ignore[assignment]
+        total += np.int32(lean * abs(lean) * _FIXED_POINT)  # type: ignore[assignment]
+    unit = float(_FIXED_POINT)
+    scale = np.sqrt(unit / length)
+    return scale, margin / unit * scale, total / unit / (end - start + _LEAN_PRIOR)

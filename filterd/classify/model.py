@@ -20,7 +20,7 @@ from filterd.classify.layout import (
 from filterd.classify.learner import Floats, Table
 from filterd.classify.terms import TermCounts
 from filterd.classify.tokens import Tokens, tokenize, word_slot
-from filterd.mail.excerpt import read_excerpt
+from filterd.mail.reading import read_excerpt
 
 # The say of each view's learner, and of its tokens' mean lean, in the ensemble.
 _VOICES = {
@@ -45,6 +45,9 @@ _INSISTENCE = (4.0, 6.0, 9.0, 14.0)
 # of each class.
 _IMPORT_HALF_LIFE = 50
 _IMPORT_SAY = 8.0
+
+# Takes every way through compiled code.
+_SAMPLE = b"Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: text/html\n\nWarm up"
 
 
 @dataclass
@@ -81,20 +84,20 @@ class Model:
             # Spread over the words that agree with it.
             result *= result * voice > 0
             result *= voice / result.sum()
-        shares = learner.shares(self.table, tokens.slots, tokens.bounds, *self._sizes, _WEIGHTS)
+        shares = learner.shares(self.table, tokens, self.lessons, _WEIGHTS)
         return shares + result if voice else shares
 
     def learn(self, tokens: Tokens, label: int, rehearsed: Tokens | None) -> None:
         """Learn a message, and go over an earlier one of the other class."""
         sign = 1.0 if label == SPAM else -1.0
-        self._update(tokens, sign)
+        learner.update(self.table, tokens, self.lessons, sign)
         if rehearsed:
-            self._update(rehearsed, -sign)
+            learner.update(self.table, rehearsed, self.lessons, -sign)
         self.count(tokens, label, 1)
         for bar in _INSISTENCE:
             if sign * self._learned(tokens) >= _LANDED:
                 break
-            self._update(tokens, sign, bar)
+            learner.update(self.table, tokens, self.lessons, sign, bar)
 
     def count(self, tokens: Tokens, label: int, change: int) -> None:
         learner.count(self.table, tokens.slots, label, float(change))
@@ -111,15 +114,8 @@ class Model:
             self.imported_table = self.imported_table + table if any(self.imported) else table
             self.imported = self.imported.plus(counts.messages)
 
-    @property
-    def _sizes(self) -> tuple[float, float]:
-        return float(self.lessons.ham), float(self.lessons.spam)
-
     def _learned(self, tokens: Tokens) -> float:
-        return learner.log_odds(self.table, tokens.slots, tokens.bounds, *self._sizes, _WEIGHTS)
-
-    def _update(self, tokens: Tokens, sign: float, bar: float = 1.0) -> None:
-        learner.update(self.table, tokens.slots, tokens.bounds, *self._sizes, sign, bar)
+        return learner.log_odds(self.table, tokens, self.lessons, _WEIGHTS)
 
     def _imported_voice(self, tokens: Tokens) -> float:
         if not any(self.imported):
@@ -137,14 +133,14 @@ class Model:
     def _robinson_f(self, tokens: Tokens) -> Floats:
         """Return f for the "words" view and then the "phrases" view."""
         counts = self.table[tokens.slots[tokens.bounds[1] : tokens.bounds[2]], :2].astype(float)
-        views = self._word_counts(tokens), (counts[:, HAM], counts[:, SPAM], *self._sizes)
+        views = self._word_counts(tokens), (counts[:, HAM], counts[:, SPAM], *self.lessons)
         s = robinson.STRENGTH
         return np.concatenate([robinson.probabilities(g, b, G, B, s) for g, b, G, B in views])
 
 
 def warm_up() -> None:
     """Load or compile the scoring code now, so that no message waits for it."""
-    model, tokens = Model(), tokenize(read_excerpt(b"Subject: warm up").pack())
+    model, tokens = Model(), tokenize(read_excerpt(_SAMPLE).pack())
     model.learn(tokens, SPAM, None)
     for classifier in CLASSIFIERS:
         model.log_odds(tokens, classifier)

@@ -6,15 +6,14 @@ All of it is worked in logarithms: products of probabilities underflow on long m
 import math
 
 import numpy as np
-from numba import njit
 
 from filterd.classify.learner import Floats
+from filterd.compiler import compiled, inner
 
 STRENGTH = 0.1  # s: how many messages the prior of 0.5 is worth
 MIN_DEVIATION = 0.1  # tokens nearer to 0.5 are left out
 
 
-@njit(cache=True, nogil=True)
 def probabilities(ham: Floats, spam: Floats, hams: float, spams: float, strength: float) -> Floats:
     """Return f for tokens that are in `ham` of `hams` and `spam` of `spams` messages.
 
@@ -27,7 +26,7 @@ def probabilities(ham: Floats, spam: Floats, hams: float, spams: float, strength
     return (strength * 0.5 + size * bad) / (strength + size * (good + bad))
 
 
-@njit(cache=True, nogil=True)
+@inner
 def log_chi_square(statistic: float, k: int) -> tuple[float, float]:
     """Return ln Q and ln (1 - Q), for the chi-square survival function with 2k degrees."""
     m = max(statistic / 2, 1e-300)
@@ -45,11 +44,12 @@ def log_chi_square(statistic: float, k: int) -> tuple[float, float]:
     return (small, large) if is_lower else (large, small)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def combine(f: Floats) -> float:
     """Return the log-odds of the indicator (1 + H - S) / 2, which rank without saturating."""
     hamminess, spamminess, k = 0.0, 0.0, 0
-    for value in f:
+    for index in range(len(f)):
+        value = f[index]
         if abs(value - 0.5) >= MIN_DEVIATION:
             hamminess -= 2 * math.log(value)
             spamminess -= 2 * math.log1p(-value)

@@ -7,8 +7,8 @@ from email.utils import mktime_tz, parsedate_tz
 from filterd.classify.layout import LABELS
 from filterd.cli.context import Context, progress, say, say_json
 from filterd.errors import UsageError
-from filterd.mail.excerpt import read_excerpt
-from filterd.mail.header import first, read_header
+from filterd.mail.header import read_header
+from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.policy.summary import summarize
 from filterd.policy.trial import Trial
@@ -64,8 +64,9 @@ def _in_order(context: Context) -> Iterable[Lesson]:
 
 def _arrival(data: Data) -> int | None:
     """The last relay's clock is asked first, because spam often lies about its date."""
-    fields, _ = read_header(data)
-    for text in (first(fields, "received").rpartition(";")[2], first(fields, "date")):
+    header = read_header(data)
+    times = [hop.rpartition(";")[2] for hop in header.values("received")[:1]]
+    for text in times + header.values("date")[:1]:
         with suppress(ValueError, OverflowError):
             if parsed := parsedate_tz(text[:100]):
                 return mktime_tz(parsed)

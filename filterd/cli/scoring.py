@@ -3,7 +3,7 @@
 import sys
 
 from filterd.cli.context import Context, progress, say, say_json
-from filterd.mail.excerpt import read_excerpt
+from filterd.mail.reading import read_excerpt
 from filterd.mail.text import printable
 from filterd.policy.desk import Explanation
 

@@ -12,8 +12,8 @@ from filterd.classify.layout import LABELS, Label
 from filterd.classify.terms import read_terms
 from filterd.cli.context import Context, complain, progress, say
 from filterd.errors import InputError, UsageError
-from filterd.mail.excerpt import read_excerpt
 from filterd.mail.mailbox import JUNK_NAME, Message
+from filterd.mail.reading import read_excerpt
 from filterd.mail.text import decode
 from filterd.policy import training
 from filterd.store.lessons import Lesson

@@ -1,9 +1,8 @@
-"""From declared charsets and encodings to clean text."""
+"""From declared charsets and encodings to text."""
 
 import binascii
 import codecs
 import re
-import unicodedata
 from functools import lru_cache
 
 import webencodings
@@ -12,7 +11,6 @@ _ENCODED_WORD = re.compile(
     r"=\?([\w.:-]{1,40})(?:\*[\w-]{1,20})?\?([bBqQ])\?([^?]*)\?=(?:\s+(?==\?))?"
 )
 _ENCODED_RUN = re.compile(f"(?:{_ENCODED_WORD.pattern})+")
-_BASE64_RUN = re.compile(rb"[^=]+")
 _BASE64_DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_DIGITS))
 
@@ -26,18 +24,6 @@ _MAIL_ONLY = {
     }.items()
     for label in labels.split()
 }
-
-# Characters that draw nothing: soft hyphen, joiners, direction marks, fillers, selectors, tags.
-_INVISIBLE = (
-    "[\u00ad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180e\u200b-\u200f\u202a-\u202e"
-    "\u2060-\u206f\u3164\ufe00-\ufe0f\ufeff\uffa0\U000e0000-\U000e01ef]"
-)
-_INVISIBLE_RUN = re.compile(f"{_INVISIBLE}{_INVISIBLE}*")
-_INVISIBLE_IN_WORD = re.compile(rf"{_INVISIBLE}(?<=\w.){_INVISIBLE}*\w")
-# Full-width, circled and mathematical letters, which NFKC turns into plain ones.
-_STYLED_LETTERS = re.compile("[\uff21-\uff3a\uff41-\uff5a\u24b6-\u24e9\U0001d400-\U0001d6a3]")
-# Most Chinese and Japanese text needs no more of NFKC than this, and NFKC is slow.
-_WIDE_SIGNS = [(sign, unicodedata.normalize("NFKC", sign)) for sign in "，！？：；（）～…"]
 
 
 def decode(data: bytes, charset: str = "") -> str:
@@ -53,7 +39,7 @@ def _encoding(label: str) -> object:
 
 def decode_base64(data: bytes) -> bytes:
     """Decode as leniently as mail readers, which skip junk and carry on after padding."""
-    runs = _BASE64_RUN.findall(data.translate(None, _NOT_BASE64))
+    runs = filter(None, data.translate(None, _NOT_BASE64).split(b"="))
     return b"".join(
         binascii.a2b_base64((run[:-1] if len(run) % 4 == 1 else run) + b"==") for run in runs
     )
@@ -75,30 +61,6 @@ def _decode_run(run: re.Match[str]) -> str:
             decode_base64(raw) if encoding in "bB" else binascii.a2b_qp(raw, header=True)
         )
     return "".join(decode(bytes(data), charset) for charset, data in pieces)
-
-
-def clean(text: str, limit: int, tricks: set[str]) -> str:
-    """Return up to `limit` characters as they read, and add any disguise to `tricks`."""
-    if text.isascii():
-        return _squeeze(text, limit)
-    if _INVISIBLE_RUN.search(text):
-        if _INVISIBLE_IN_WORD.search(text):
-            tricks.add("invisible-character")
-        text = _INVISIBLE_RUN.sub("", text)
-    # Cut first: NFKC is quadratic in a run of combining marks.
-    text = _squeeze(text, limit)
-    for wide, plain in _WIDE_SIGNS:
-        text = text.replace(wide, plain)
-    if not unicodedata.is_normalized("NFKC", text):
-        if _STYLED_LETTERS.search(text):
-            tricks.add("styled-letters")
-        text = _squeeze(unicodedata.normalize("NFKC", text), limit)
-    return text[:limit]
-
-
-def _squeeze(text: str, limit: int) -> str:
-    """Make each run of white space one space, and cut."""
-    return " ".join(text.split(None, limit // 2 + 1))[:limit]
 
 
 def printable(text: str) -> str:

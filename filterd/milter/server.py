@@ -5,7 +5,6 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -82,9 +81,6 @@ def _negotiate(context: Context, options: list[int]) -> int:
 class MilterServer:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
-        # libmilter moves a connection between its threads, and pymilter moves the interpreter's
-        # thread state along. Compiled code deadlocks on that, so it runs in threads of our own.
-        self._scoring = ThreadPoolExecutor(8, "score")
         self._in_flight: set[Transaction] = set()
         self._last_end = 0.0
         self._is_draining = False
@@ -157,7 +153,7 @@ class MilterServer:
         try:
             message.add_body(b"")
             envelope = message.envelope(_macro(context, "i"))
-            case = self._scoring.submit(self._gate.examine, envelope, message.spool.read()).result()
+            case = self._gate.examine(envelope, message.spool.read())
             outcome = "defer"
             try:
                 answer = self._act(context, message, case)

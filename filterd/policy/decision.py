@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from filterd.mail.excerpt import Excerpt
-from filterd.mail.header import rewrite
+from filterd.mail.rewrite import rewrite
 from filterd.mail.scan import Data
 
 Verdict: TypeAlias = Literal["ham", "unsure", "spam"]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from email.utils import getaddresses
 
 from filterd.mail.envelope import Envelope
-from filterd.mail.header import Fields, read_header
+from filterd.mail.header import Header, read_header
 from filterd.mail.scan import Data
 from filterd.settings import Allow, Block
 
@@ -73,8 +73,8 @@ class AuthorList:
     def match(self, data: Data) -> str | None:
         if not self._servers:
             return None
-        fields, _ = read_header(data)
-        values = [value[:1000] for name, value in fields if name.lower() == "from"]
+        header = read_header(data)
+        values = [value[:1000] for value in header.values("from")]
         if len(values) != 1 or values[0].count("(") > 20:
             return None
         authors = getaddresses(values)
@@ -82,16 +82,15 @@ class AuthorList:
             return None
         domain = _in_ascii(authors[0][1]).rpartition("@")[2]
         entry = self._domains.find(f"@{domain}")
-        return f"from domain {entry}" if entry and self._passed(fields) == domain else None
+        return f"from domain {entry}" if entry and self._passed(header) == domain else None
 
-    def _passed(self, fields: Fields) -> str | None:
+    def _passed(self, header: Header) -> str | None:
         """Only the topmost trusted result counts: the sender wrote those further down."""
-        for name, value in fields:
-            if name.lower() == "authentication-results":
-                server, *results = _bare(value.lower()).split(";")
-                if self._servers.intersection(server.split()[:1]):
-                    for found in filter(None, map(_DMARC.match, results)):
-                        return found[2] if found[1] == "pass" else None
+        for value in header.values("authentication-results"):
+            server, *results = _bare(value.lower()).split(";")
+            if self._servers.intersection(server.split()[:1]):
+                for found in filter(None, map(_DMARC.match, results)):
+                    return found[2] if found[1] == "pass" else None
         return None
 
 

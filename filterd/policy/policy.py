@@ -9,7 +9,8 @@ from filterd.classify.layout import Totals
 from filterd.classify.model import Model
 from filterd.classify.tokens import tokenize
 from filterd.mail.envelope import Envelope
-from filterd.mail.excerpt import Excerpt, read_excerpt
+from filterd.mail.excerpt import Excerpt
+from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.policy import training
 from filterd.policy.decision import Action, Decision, Verdict

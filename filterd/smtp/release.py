@@ -8,8 +8,8 @@ from filterd import log
 from filterd.address import Address
 from filterd.errors import InputError, UnavailableError
 from filterd.mail.envelope import Envelope, address_of
-from filterd.mail.excerpt import read_excerpt
-from filterd.mail.header import rewrite
+from filterd.mail.reading import read_excerpt
+from filterd.mail.rewrite import rewrite
 from filterd.mail.text import printable
 from filterd.policy.decision import OUR_FIELDS
 from filterd.smtp.framing import with_crlf

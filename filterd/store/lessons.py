@@ -14,7 +14,7 @@ from filterd.classify.curriculum import Entry
 from filterd.classify.layout import LABELS, Label, Totals
 from filterd.classify.terms import Term, TermCounts
 from filterd.errors import InputError
-from filterd.mail.excerpt import Excerpt, read_excerpt
+from filterd.mail.excerpt import Excerpt
 from filterd.mail.scan import Data
 from filterd.mail.text import printable
 from filterd.store.database import Database, marks, new_epoch
@@ -32,6 +32,8 @@ class Lesson(NamedTuple):
 
     @classmethod
     def read(cls, label: Label, data: Data, source: str) -> Self:
+        from filterd.mail.reading import read_excerpt  # loads the compiler
+
         excerpt = read_excerpt(data)
         if excerpt.is_headerless and (not excerpt.text or b"\0" in excerpt.text):
             raise InputError(f"{source}: {'not mail' if excerpt.text else 'empty'}, so not learned")

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from filterd import log
 from filterd.classify.layout import LABELS, Label
 from filterd.errors import InputError
-from filterd.mail.excerpt import read_excerpt
+from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.policy.desk import Correction, Desk, Explanation
 from filterd.policy.gate import Gate

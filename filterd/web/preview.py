@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import nh3
 
-from filterd.mail.header import Fields, read_header
+from filterd.mail.header import read_header, split_fields
 from filterd.mail.html import visible_text
 from filterd.mail.mime import Part, read_parts
 from filterd.mail.scan import Data
@@ -42,17 +42,18 @@ class Attachment(NamedTuple):
 
 class Shown:
     def __init__(self, data: Data) -> None:
-        fields, body = read_header(data)
-        self.fields: Fields = [(k, printable(decode_words(v[:4000]))) for k, v in fields[:500]]
+        header = read_header(data)
+        fields = split_fields(header.lines)[:500]
+        self.fields = [(name, printable(decode_words(value[:4000]))) for name, value in fields]
         self.source = decode(data[:SHOWN])
         self.is_cut = len(data) > SHOWN
         self.attachments: list[Attachment] = []
         self._bodies: list[Part] = []
-        for number, part in zip(range(_MOST_PARTS), read_parts(data, fields, body), strict=False):
-            if part.media_type in ("text/plain", "text/html") and not part.is_attachment:
+        for number, part in zip(range(_MOST_PARTS), read_parts(data, header), strict=False):
+            if part.form.media_type in ("text/plain", "text/html") and not part.form.is_attachment:
                 self._bodies.append(part)
             else:
-                name = printable(part.filename[:200]).replace("/", "_").replace("\\", "_")
+                name = printable(part.form.filename[:200]).replace("/", "_").replace("\\", "_")
                 self.attachments.append(Attachment(name or f"part-{number + 1}", part))
 
     @property
@@ -61,7 +62,9 @@ class Shown:
 
     @property
     def text(self) -> str:
-        return self._joined("text/plain") or " ".join(visible_text(self.html, set()).split())
+        return self._joined("text/plain") or " ".join(
+            visible_text(self.html.encode(), set()).split()
+        )
 
     @property
     def links(self) -> list[str]:
@@ -75,9 +78,9 @@ class Shown:
         if tags > _MOST_TAGS or tags * len(_FORMATTING.findall(source)) > _MOST_NODES:
             return "<p>This HTML is too involved to show. Its text is under Text.</p>"
         images = {
-            "cid:" + part.fields.get("content-id", "").strip("<> "): part
+            "cid:" + part.form.content_id: part
             for _, part in self.attachments
-            if part.media_type in _IMAGE_TYPES
+            if part.form.media_type in _IMAGE_TYPES
         }
         budget = _INLINE_IMAGES
 
@@ -86,7 +89,8 @@ class Shown:
             if attribute != "src" or value.startswith(tuple(f"data:{t};" for t in _IMAGE_TYPES)):
                 return value
             if (part := images.get(value)) and (budget := budget - (part.end - part.start)) > 0:
-                return f"data:{part.media_type};base64,{base64.b64encode(part.content()).decode()}"
+                content = base64.b64encode(part.content()).decode()
+                return f"data:{part.form.media_type};base64,{content}"
             return None
 
         return nh3.clean(
@@ -101,7 +105,7 @@ class Shown:
     def _joined(self, media_type: str) -> str:
         texts, left = [], SHOWN
         for part in self._bodies:
-            if part.media_type == media_type and left > 0:
+            if part.form.media_type == media_type and left > 0:
                 texts.append(part.text(left))
                 left -= part.end - part.start
         return "\n".join(texts)

@@ -1,0 +1,91 @@
+"""How functions are compiled with Numba, and the few machine operations that they need.
+
+Compiled code allocates nothing: its caller passes the buffers. That spares reference counting,
+which is slow, and which deadlocks on libmilter's threads. Every index is checked, unless a
+function says why it need not be.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import xxhash
+from numba import extending
+from numba.core.caching import FunctionCache
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_types: Any = numba.types
+_extending: Any = extending
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _fingerprint() -> str:
+    package = Path(__file__).parent
+    files = [Path(__file__), *package.glob("mail/*.py"), *package.glob("classify/*.py")]
+    return xxhash.xxh32_hexdigest(b"".join(file.read_bytes() for file in sorted(files)))
+
+
+_FINGERPRINT = _fingerprint()
+
+
+class _Cache(FunctionCache):
+    """Loads machine code without first getting ready to compile, which takes 0.3 seconds."""
+
+    def load_overload(self, sig: object, target_context: Any) -> Any:
+        target_context.refresh = lambda: None
+        try:
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        finally:
+            del target_context.refresh
+
+
+def _entry(function: F, nogil: bool) -> F:
+    # Numba's cache goes by this name, and would not notice a change in another file.
+    function.__qualname__ += f"_{_FINGERPRINT}"
+    dispatcher: Any = numba.njit(nogil=nogil, boundscheck=True, **_OPTIONS)(function)
+    dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
+    return cast(F, dispatcher)
+
+
+def compiled(function: F) -> F:
+    """For a short call from Python. It keeps the interpreter lock, so it may use shared scratch."""
+    return _entry(function, nogil=False)
+
+
+def compiled_long(function: F) -> F:
+    """For a call from Python whose time grows with the message. Other threads run meanwhile."""
+    return _entry(function, nogil=True)
+
+
+def inner(function: F) -> F:
+    """For a function that only compiled code calls."""
+    return cast(F, _extending.register_jitable(boundscheck=True, **_OPTIONS)(function))
+
+
+def unchecked(function: F) -> F:
+    """As `inner`, for a hot loop whose indexes are known to be in range."""
+    return cast(F, _extending.register_jitable(boundscheck=False, **_OPTIONS)(function))
+
+
+def _address_of(_: Any, buffer: Any) -> Any:
+    def generate(context: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        pointer = context.make_array(buffer)(context, builder, arguments[0]).data
+        return builder.ptrtoint(pointer, context.get_value_type(_types.intp))
+
+    return _types.intp(buffer), generate
+
+
+# Numba tests a signed index for being negative, and turns a sum of both kinds into a float.
+signed = cast(Callable[[Any], int], np.int64)
+unsigned = cast(Callable[[Any], int], np.uint64)
+
+address_of: Callable[[object], int] = _extending.intrinsic(_address_of)
+memchr: Callable[[int, int, int], int] = _types.ExternalFunction(
+    "memchr", _types.intp(_types.intp, _types.intc, _types.intp)
+)
+memmove: Callable[[int, int, int], int] = _types.ExternalFunction(
+    "memmove", _types.intp(_types.intp, _types.intp, _types.intp)
+)

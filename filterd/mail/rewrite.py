@@ -1,0 +1,37 @@
+"""Replacing header fields without touching other bytes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from filterd.mail.scan import WINDOW, Data, search
+
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_LINE_START = re.compile(rb"\n[^ \t]")
+
+
+def rewrite(data: Data, add: Iterable[tuple[str, str]], drop: tuple[str, ...]) -> Iterator[bytes]:
+    """Yield a CRLF message in pieces, with `add` on top and without the fields named in `drop`."""
+    top = "".join(f"{name}: {value}\r\n" for name, value in add).encode()
+    position = 0
+    if top and data[:1] in (b" ", b"\t"):
+        # This line would continue our last field. It starts the body, as it does for Postfix.
+        top += b"\r\n"
+    elif data[:2] != b"\r\n":
+        # Sieve reads fields up to the blank line, even after a line that is no field.
+        blank = search(_BLANK_LINE, data, 0, len(data))
+        end = blank.start() + 1 if blank else len(data)
+        while position < end:
+            cut = search(_LINE_START, data, min(position + WINDOW, end), end)
+            stop = cut.start() + 1 if cut else end
+            yield top + _whole_field(drop).sub(b"", b"\n" + data[position:stop])[1:]
+            top, position = b"", stop
+    if top:
+        yield top
+    for start in range(position, len(data), WINDOW):
+        yield data[start : start + WINDOW]
+
+
+@cache
+def _whole_field(names: tuple[str, ...]) -> re.Pattern[bytes]:
+    return re.compile(rb"\n(?:%b)[ \t]*:.*(?:\n[ \t].*)*" % "|".join(names).encode(), re.IGNORECASE)
