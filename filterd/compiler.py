@@ -24,6 +24,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wra
 
 def _fingerprint() -> str:
     package = Path(__file__).parent
+    # What compiled code imports. Numba's cache notices a change only in a function's own file.
     files = [Path(__file__), *package.glob("mail/*.py"), *package.glob("classify/*.py")]
     return xxhash.xxh32_hexdigest(b"".join(file.read_bytes() for file in sorted(files)))
 
@@ -43,8 +44,7 @@ class _Cache(FunctionCache):
 
 
 def _entry(function: F, nogil: bool) -> F:
-    # Numba's cache goes by this name, and would not notice a change in another file.
-    function.__qualname__ += f"_{_FINGERPRINT}"
+    function.__qualname__ += f"_{_FINGERPRINT}"  # the cache goes by this name
     dispatcher: Any = numba.njit(nogil=nogil, boundscheck=True, **_OPTIONS)(function)
     dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
     return cast(F, dispatcher)

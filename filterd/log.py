@@ -47,6 +47,7 @@ class _OneLine(logging.Formatter):
 
 def start(level: int, stream: TextIO | None = None) -> None:
     """The service manager adds the time. Libraries are heard only when they fail."""
+    logging.logProcesses = logging.logMultiprocessing = logging.logThreads = False
     handler = logging.StreamHandler(stream)
     handler.setFormatter(_OneLine())
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)

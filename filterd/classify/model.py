@@ -60,7 +60,7 @@ class Model:
 
     @property
     def totals(self) -> Totals:
-        return self.lessons.plus(self.imported)
+        return self.lessons.plus(self.imported) if any(self.imported) else self.lessons
 
     def log_odds(self, tokens: Tokens, classifier: Classifier) -> float:
         if classifier == "robinson":

@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from filterd.policy.desk import Desk
 
 T = TypeVar("T")
+
+_BATCH = 128
+_BATCH_BYTES = 1024 * 1024
 
 
 def complain(text: str) -> None:
@@ -43,6 +46,20 @@ def progress(items: Iterable[T], what: str) -> Iterable[T]:
     from tqdm import tqdm
 
     return tqdm(items, what, leave=False, delay=0.5, unit=" messages")
+
+
+def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Reading some messages and then working on them is a quarter faster than taking turns."""
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) == _BATCH or size > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 class Context:

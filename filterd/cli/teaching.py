@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filterd.classify.layout import LABELS, Label
 from filterd.classify.terms import read_terms
-from filterd.cli.context import Context, complain, progress, say
+from filterd.cli.context import Context, complain, in_batches, progress, say
 from filterd.errors import InputError, UsageError
 from filterd.mail.mailbox import JUNK_NAME, Message
 from filterd.mail.reading import read_excerpt
@@ -42,7 +42,8 @@ def train(context: Context) -> None:
 
 
 def _lessons(context: Context, labelled: Iterable[tuple[Label, Message]]) -> Iterator[Lesson]:
-    for label, (source, data) in labelled:
+    batches = in_batches(labelled, lambda pair: len(pair[1].data))
+    for label, (source, data) in chain.from_iterable(batches):
         try:
             yield Lesson.read(label, data, source)
         except InputError as error:

@@ -1,6 +1,6 @@
 """Reading the fields of a header block."""
 
-from typing import NamedTuple
+import msgspec
 
 from filterd.compiler import compiled_long, inner
 from filterd.mail.characters import INDENT, Buffer, byte_set, peek
@@ -21,7 +21,7 @@ _IN_NAME = byte_set("".join(map(chr, range(33, 127))).replace(":", ""))
 _PADDING = byte_set(" \t\r")
 
 
-class Header(NamedTuple):
+class Header(msgspec.Struct, frozen=True):
     """Unfolded fields, each as `Name: value` and a line feed."""
 
     lines: bytes

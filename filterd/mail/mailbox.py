@@ -16,6 +16,7 @@ from filterd.errors import InputError
 from filterd.mail.scan import Data
 from filterd.mail.text import decode
 
+_MOST_MESSAGES_FIT = 64 * 1024
 _MAP_ABOVE = 4 * 1024 * 1024
 # Not every mbox quotes "From " in a body, so a separator must also look like one.
 _FROM_LINE = rb"From (?:[^\n]{0,300}\d:\d\d[^\n]{0,60}|\S{0,300} ?\r?)\n(?=[!-9;-~]{1,200}:)"
@@ -27,6 +28,7 @@ _LEAD_IN = re.compile(rb"(?:\xef\xbb\xbf)?(?:[\r\n]{1,20}(?=From |[A-Z][\w-]{1,6
 _EXPUNGED = re.compile(rb"X-Mozilla-Status: [0-9a-fA-F]{3}[89a-fA-F]")
 _GMAIL_JUNK = re.compile(rb"(?m)^X-Gmail-Labels: (?:.*,)?(?:Spam|Trash)(?:,|\r?\n)")
 _PACKED = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\xfd7zXZ": "xz", b"BZh9": "bzip2"}
+_PACKED_STARTS = tuple(_PACKED)
 _OUTLOOK = b"\xd0\xcf\x11\xe0", b"!BDN"
 _NOT_MAIL = re.compile(
     r"\..*|dovecot[.-].*|courier.*|cyrus\..*|subscriptions|maildirsize|maildirfolder"
@@ -92,7 +94,8 @@ class Reader:
         number = junk = 0
         while start < len(data):
             number += 1
-            separator = _SEPARATOR.search(data, start)
+            first = data.find(b"\nFrom", start)  # much faster than the pattern gets there
+            separator = _SEPARATOR.search(data, first) if first >= 0 else None
             message = data[start : separator.start() + 1 if separator else len(data)]
             start = separator.end() if separator else len(data)
             if _EXPUNGED.search(message, 0, 200):
@@ -101,9 +104,9 @@ class Reader:
                 junk += 1
                 continue
             source = f"{path}:{number}" if separator or number > 1 else path
-            yield Message(
-                source, _QUOTED_FROM.sub(rb"\n\1", message) if b">From " in message else message
-            )
+            if message.find(b">From") >= 0:
+                message = _QUOTED_FROM.sub(rb"\n\1", message)
+            yield Message(source, message)
         if junk:
             self.notice(f"{path}: left out {junk} messages that Gmail labels Spam or Trash")
 
@@ -164,21 +167,24 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _contents(path: str) -> Data:
     with io.FileIO(path) as file:
+        start = file.read(_MOST_MESSAGES_FIT)
+        if not (more := file.read(1)):
+            return start
         if os.fstat(file.fileno()).st_size > _MAP_ABOVE:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return file.readall()
+        return start + more + file.readall()
 
 
 def _as_mail(data: Data) -> Data:
     start = data[:4096]
-    if start.startswith(tuple(_PACKED)):
+    if start.startswith(_PACKED_STARTS):
         kind = next(kind for magic, kind in _PACKED.items() if start.startswith(magic))
         raise InputError(f"this is a {kind} file, not mail; unpack it first")
     if start.startswith(_OUTLOOK):
         raise InputError("this is an Outlook file; export the mail as .eml or mbox")
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return decode(data[:]).encode()
-    return data[:].replace(b"\r", b"\n") if b"\n" not in start and b"\r" in start else data
+    return data[:].replace(b"\r", b"\n") if start.find(b"\n") < 0 <= start.find(b"\r") else data
 
 
 def read_index(path: Path) -> list[tuple[str, str]]:

@@ -6,7 +6,8 @@ seconds, and they give up on broken mail that a mail reader still shows.
 
 import binascii
 from collections.abc import Iterator
-from typing import NamedTuple
+
+import msgspec
 
 from filterd.compiler import compiled_long
 from filterd.mail.characters import Buffer, byte_set, peek
@@ -24,7 +25,7 @@ _LONGEST_LINE = 1001
 _IN_LINE = ~byte_set("\r\n")
 
 
-class Part(NamedTuple):
+class Part(msgspec.Struct, frozen=True):
     """A leaf: data[start:end], still in its transfer encoding."""
 
     data: Data
@@ -88,6 +89,8 @@ class _Delimiters:
     def next_part(self, start: int) -> tuple[int, bytes | None, int | None]:
         """Return the end of the content at `start`, the boundary there, and the next header."""
         data, size = self._data, len(self._data)
+        if not self._open:
+            return size, None, None
         end, met, position = size, None, max(start - 1, 0)
         while self._open and self._budget:
             line, position = _dash_line(memoryview(data), position)

@@ -1,7 +1,7 @@
 """The one decision path."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from filterd import log
 from filterd.classify import odds
@@ -43,6 +43,13 @@ class Policy:
             log.failure("scoring-failed", error)
             return self._unscored("error")
 
+    def decide_all(self, messages: Sequence[Data]) -> list[Decision]:
+        """As `decide`, a stage at a time: its code then stays in the processor's caches."""
+        try:
+            return list(map(self.judge, list(map(read_excerpt, messages))))
+        except Exception:
+            return list(map(self.decide, messages))
+
     def judge(self, excerpt: Excerpt) -> Decision:
         """Decide by the message alone."""
         if excerpt.is_gtube:
@@ -65,10 +72,10 @@ class Policy:
         return Decision(0.5, "unsure", reason, "deliver", self._required)
 
     def _weigh(self, score: float, totals: Totals) -> tuple[Verdict, str, Action]:
-        if not min(totals):
+        if not all(totals):
             return "unsure", f"untrained: {totals}", "deliver"
-        few = training.doubt_from_few(totals)
-        at_least = score - few - training.doubt_from_imbalance(totals)
+        few, lopsided = training.doubts(totals)
+        at_least = score - few - lopsided
         if at_least >= self._spam:
             return "spam", "", self._action(at_least)
         if score + few < self._unsure:

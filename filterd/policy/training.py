@@ -1,6 +1,7 @@
 """How far the lessons so far can be trusted."""
 
 import math
+from functools import lru_cache
 
 from filterd.classify.layout import Totals
 
@@ -16,14 +17,16 @@ def is_trained(totals: Totals) -> bool:
     return min(totals) >= ENOUGH
 
 
-def doubt_from_few(totals: Totals) -> float:
-    """Return the log-odds by which `unsure` widens on both sides. It is 0 from ENOUGH on."""
-    return max(0.0, _FEW / math.sqrt(min(totals)) - _FEW / math.sqrt(ENOUGH))
+@lru_cache(maxsize=1)
+def doubts(totals: Totals) -> tuple[float, float]:
+    """Return two margins in log-odds.
 
-
-def doubt_from_imbalance(totals: Totals) -> float:
-    """Return the log-odds by which all scores lean to spam where spam was taught more."""
-    return min(max(0.0, _LOPSIDED * math.log(totals.spam / totals.ham)), _MOST_LOPSIDED)
+    By the first, `unsure` widens on both sides; it is 0 from ENOUGH on. By the second, all scores
+    lean to spam where spam was taught more.
+    """
+    few = _FEW / math.sqrt(min(totals)) - _FEW / math.sqrt(ENOUGH)
+    lopsided = _LOPSIDED * math.log(totals.spam / totals.ham)
+    return max(0.0, few), min(max(0.0, lopsided), _MOST_LOPSIDED)
 
 
 def describe(totals: Totals) -> str:

@@ -5,6 +5,7 @@ General clients rewrite addresses and parameters, which a proxy must not do.
 
 import asyncio
 import re
+import time
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -17,6 +18,7 @@ _REPLY = re.compile(rb"(?:[2-5]\d\d-[^\n]*\n)*([2-5]\d\d)(?: [^\n]*|\r?)\n")
 _UNFINISHED = re.compile(rb"(?:[2-5]\d\d-[^\n]*\n)*[^\n]*")
 _LONGEST_REPLY = 64 * 1024
 _LONGEST_COMMAND = 500
+_TICK_SECONDS = 0.25
 _IDLE_SECONDS = 2
 _MOST_IDLE = 16
 
@@ -52,6 +54,8 @@ class Connection(asyncio.Protocol):
         self._received = b""
         self._is_paused = False
         self._waiter: asyncio.Future[None] | None = None
+        self._deadline = 0.0
+        self._timer: asyncio.TimerHandle | None = None
         self._xforward: set[str] = set()
 
     @classmethod
@@ -133,6 +137,8 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
+        if self._timer:
+            self._timer.cancel()
         self._wake()
 
     def data_received(self, data: bytes) -> None:
@@ -172,7 +178,7 @@ class Connection(asyncio.Protocol):
 
     async def _reply(self) -> Reply:
         deadline = self._loop.time() + self.timeout
-        while not (found := _REPLY.match(self._received)):
+        while not (found := self._received and _REPLY.match(self._received)):
             if self._received and not _UNFINISHED.fullmatch(self._received):
                 raise self._failure("does not speak SMTP")
             await self._wait(deadline)
@@ -183,22 +189,26 @@ class Connection(asyncio.Protocol):
         if not self._transport:
             raise self._failure("closed the connection")
         self._waiter = waiter = self._loop.create_future()
-        timer = self._loop.call_at(deadline or self._loop.time() + self.timeout, self._time_out)
+        self._deadline = deadline or self._loop.time() + self.timeout
+        # One timer for the connection is much cheaper than a new one for each reply.
+        self._timer = self._timer or self._loop.call_later(_TICK_SECONDS, self._check_deadline)
         try:
             await waiter
         except asyncio.CancelledError:
             self.abort()
             raise
-        finally:
-            timer.cancel()
 
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _time_out(self) -> None:
+    def _check_deadline(self) -> None:
+        self._timer = None
         if self._waiter and not self._waiter.done():
-            self._waiter.set_exception(self._failure(f"silent for {self.timeout:g} seconds"))
+            if self._loop.time() < self._deadline:
+                self._timer = self._loop.call_later(_TICK_SECONDS, self._check_deadline)
+            else:
+                self._waiter.set_exception(self._failure(f"silent for {self.timeout:g} seconds"))
 
     def _final(self, reply: Reply) -> Reply:
         if 300 <= reply.code < 400:
@@ -215,15 +225,15 @@ class Pool:
 
     def __init__(self, hostname: str) -> None:
         self._hostname = hostname
-        self._idle: dict[Connection, asyncio.TimerHandle] = {}
+        self._idle: list[tuple[Connection, float]] = []  # each with when it is dropped
+        self._timer: asyncio.TimerHandle | None = None
 
     async def begin(
         self, address: Address, timeout: float, envelope: Envelope
     ) -> tuple[Connection, Reply]:
         """Send MAIL on a kept connection or, if that does not take it, on a new one."""
         while self._idle:
-            connection, timer = self._idle.popitem()
-            timer.cancel()
+            connection, _ = self._idle.pop()
             if connection.is_usable and connection.address == address:
                 connection.timeout = timeout
                 try:
@@ -241,13 +251,16 @@ class Pool:
         if len(self._idle) >= _MOST_IDLE:
             connection.quit()
             return
-        loop = asyncio.get_running_loop()
-        self._idle[connection] = loop.call_later(_IDLE_SECONDS, self._drop, connection)
+        self._idle.append((connection, time.monotonic() + _IDLE_SECONDS))
+        if not self._timer:
+            self._drop_old()
 
     def close(self) -> None:
-        for connection in list(self._idle):
-            self._drop(connection)
+        while self._idle:
+            self._idle.pop()[0].quit()
 
-    def _drop(self, connection: Connection) -> None:
-        self._idle.pop(connection).cancel()
-        connection.quit()
+    def _drop_old(self) -> None:
+        while self._idle and self._idle[0][1] <= time.monotonic():
+            self._idle.pop(0)[0].quit()
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(_TICK_SECONDS, self._drop_old) if self._idle else None

@@ -99,8 +99,12 @@ class Session(SMTP):
                 self._end_transaction()
 
     async def push(self, status: str | bytes) -> None:
-        await super().push(status.encode(errors="replace") if isinstance(status, str) else status)
-        if self.transport and status[:3] in ("421", b"421"):
+        line = status.encode(errors="replace") if isinstance(status, str) else status
+        transport = self._writer.transport
+        transport.write(line + b"\r\n")
+        if transport.get_write_buffer_size() or transport.is_closing():
+            await self._writer.drain()
+        if self.transport and line.startswith(b"421"):
             self.transport.close()
         elif self._server.is_draining and not self._hop:
             self.dismiss()

@@ -23,6 +23,7 @@ _SLACK = 1.1
 class TokenDatabase:
     def __init__(self, state_dir: Path, lessons: Lessons, keep: int) -> None:
         self._path = state_dir / "tokens.db"
+        self._name = os.fsencode(self._path)
         self._lessons = lessons
         self.keep = keep
         self._trainer = Trainer(lessons)
@@ -91,7 +92,7 @@ class TokenDatabase:
 
     def _load(self) -> Snapshot | None:
         try:
-            status = os.stat(self._path)
+            status = os.stat(self._name)
             stamp: tuple[int, ...] = (status.st_ino, status.st_size, status.st_ctime_ns)
         except OSError:
             stamp = ()
