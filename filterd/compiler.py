@@ -5,7 +5,9 @@ which is slow, and which deadlocks on libmilter's threads. Every index is checke
 function says why it need not be.
 """
 
+import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -38,9 +40,18 @@ class _Cache(FunctionCache):
     def load_overload(self, sig: object, target_context: Any) -> Any:
         target_context.refresh = lambda: None
         try:
-            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+            loaded = super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
         finally:
             del target_context.refresh
+        if loaded is None:
+            _explain_the_wait()
+        return loaded
+
+
+@cache
+def _explain_the_wait() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print("filterd: compiling for this machine, once; allow 20 seconds", file=sys.stderr)
 
 
 def _entry(function: F, nogil: bool) -> F:

@@ -7,7 +7,6 @@ import numpy as np
 
 from filterd.classify import learner, naive_bayes, robinson
 from filterd.classify.layout import (
-    CLASSIFIERS,
     COLUMNS,
     HAM,
     SLOTS,
@@ -19,8 +18,7 @@ from filterd.classify.layout import (
 )
 from filterd.classify.learner import Floats, Table
 from filterd.classify.terms import TermCounts
-from filterd.classify.tokens import Tokens, tokenize, word_slot
-from filterd.mail.reading import read_excerpt
+from filterd.classify.tokens import Tokens, word_slot
 
 # The say of each view's learner, and of its tokens' mean lean, in the ensemble.
 _VOICES = {
@@ -45,9 +43,6 @@ _INSISTENCE = (4.0, 6.0, 9.0, 14.0)
 # of each class.
 _IMPORT_HALF_LIFE = 50
 _IMPORT_SAY = 8.0
-
-# Takes every way through compiled code.
-_SAMPLE = b"Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: text/html\n\nWarm up"
 
 
 @dataclass
@@ -136,11 +131,3 @@ class Model:
         views = self._word_counts(tokens), (counts[:, HAM], counts[:, SPAM], *self.lessons)
         s = robinson.STRENGTH
         return np.concatenate([robinson.probabilities(g, b, G, B, s) for g, b, G, B in views])
-
-
-def warm_up() -> None:
-    """Load or compile the scoring code now, so that no message waits for it."""
-    model, tokens = Model(), tokenize(read_excerpt(_SAMPLE).pack())
-    model.learn(tokens, SPAM, None)
-    for classifier in CLASSIFIERS:
-        model.log_odds(tokens, classifier)

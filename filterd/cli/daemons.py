@@ -46,7 +46,6 @@ def dev(context: Context) -> None:
     log.start(logging.INFO, sys.stdout)
     relay = LocalRelay(settings, smtp, web, forwards=bool(arguments.relay))
     relay.answers += answers
-    print("Starting. The first start compiles the scoring code, which takes a moment.", flush=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with relay:
         print(f"\n  SMTP     {relay.address}, with any AUTH")

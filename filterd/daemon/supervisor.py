@@ -18,10 +18,10 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from filterd import log, settings
-from filterd.classify.model import warm_up
 from filterd.daemon import listeners, systemd
 from filterd.daemon.children import DRAIN_SECONDS, Service, run_keeper, run_worker
 from filterd.daemon.services import open_services
+from filterd.daemon.warming import warm_up
 from filterd.errors import FilterdError
 from filterd.policy.counters import Counters
 from filterd.policy.gate import Gate
@@ -64,10 +64,14 @@ class Supervisor:
         self._wakeups = socket.socketpair()
 
     def run(self) -> None:
+        # A process of its own fills the cache, since compiling leaves 45 MB behind.
+        compiling = _FORK.Process(target=warm_up)
+        compiling.start()
         self._wakeups[1].setblocking(False)
         signal.set_wakeup_fd(self._wakeups[1].fileno())
         for number in _SIGNALS:
             signal.signal(number, lambda *_: None)
+        compiling.join()
         warm_up()
         gc.collect()
         gc.freeze()  # keeps the loaded code in pages that all children share

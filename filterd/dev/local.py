@@ -9,9 +9,9 @@ from typing import Self
 
 from filterd.address import Address
 from filterd.classify.layout import LABELS
-from filterd.classify.model import warm_up
 from filterd.daemon import children, listeners
 from filterd.daemon.keeper import POLL_SECONDS, Keeper
+from filterd.daemon.warming import warm_up
 from filterd.dev.answers import Answer
 from filterd.dev.inbox import DevProxy
 from filterd.errors import SettingsError
