@@ -6,6 +6,8 @@ Needs root, and Debian's postfix, bogofilter, rspamd and redis-server.
 import http.client
 import shutil
 import statistics
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -29,12 +31,15 @@ from bench.common import (
     timed,
     workplace,
 )
+from filterd.store.lessons import Lesson
+from tests.support.mail import made_up, write_mbox
 from tests.support.mtas import Postfix
 from tests.support.site import Site
 from tests.support.system import eventually, free_port
 
 ROUNDS = 3
 SENT = 1500
+MORE_LESSONS = 90_000
 _RSPAMD_MILTER = """
 worker "rspamd_proxy" {
   bind_socket = "%s mode=0666"; count = 1; milter = yes; timeout = 120s;
@@ -146,29 +151,50 @@ def main():
         ):
             own = cost(ours, lambda reuse=reuse: send_all(site.port, messages, reuse=reuse))
             compare(f"proxy, {work}, against Rspamd over HTTP", target, SENT, own, over_http)
-        memory = (
-            megabytes(ours),
-            megabytes(p for p in theirs if "proxy" not in " ".join(p.cmdline())),
-        )
+        their_memory = megabytes(p for p in theirs if "proxy" not in " ".join(p.cmdline()))
+        memory(folder, site, messages, their_memory)
         site.stop()
-        ours = family(
-            site.configure({"milter.listen": mtas["milter"].milter_socket}).start().process.pid
-        )
-        compare(
-            "milter behind Postfix, against Rspamd's",
-            5,
-            SENT,
-            cost(ours, lambda: send_all(mtas["milter"].port, messages, reuse=False)),
-            cost(theirs, lambda: send_all(mtas["rspamd"].port, messages, reuse=False)),
-        )
-        row(
-            "memory (PSS) in MB, against Rspamd and Redis",
-            *(f"{m:.0f}" for m in memory),
-            f"{memory[0] / memory[1]:.2f}",
-            "0.5 or less",
-        )
-        site.stop()
+        milters(site, mtas, theirs, messages)
         behind_postfix(site, mtas, sink, messages)
+
+
+def memory(folder, site, messages, theirs):
+    def report(lessons):
+        own = megabytes(family(site.process.pid))
+        work = f"memory (PSS) in MB with {lessons:,} lessons, against Rspamd and Redis on sa"
+        row(work, f"{own:.0f}", f"{theirs:.0f}", f"{own / theirs:.2f}", "0.5 or less")
+
+    def run(*argv):
+        timed(site.command(*argv))
+
+    report(len(rows_of("sa")))
+    run("backup", folder / "backup")
+    ham, spam = (write_mbox(folder / k, k, range(MORE_LESSONS // 2)) for k in ("ham", "spam"))
+    run("train", "--ham", ham, "--spam", spam)
+    # The daemon learns this one itself, so it holds its plan of all the others.
+    with site.store() as store:
+        store.lessons.teach(Lesson.read("ham", made_up("ham", MORE_LESSONS), "bench"))
+        eventually(lambda: not store.tokens.is_behind(), 120)
+    send_all(site.port, messages)
+    report(len(rows_of("sa")) + MORE_LESSONS + 1)
+    run("restore", "--replace", folder / "backup")
+
+
+def milters(site, mtas, theirs, messages):
+    def through(name, processes):
+        return cost(processes, lambda: send_all(mtas[name].port, messages, reuse=False))
+
+    address, rspamd = mtas["milter"].milter_socket, through("rspamd", theirs)
+    ours = family(site.configure({"milter.listen": address}).start().process.pid)
+    compare("milter behind Postfix, against Rspamd's", 5, SENT, through("milter", ours), rspamd)
+    site.stop()
+    with subprocess.Popen([sys.executable, "-m", "bench.empty_milter", address]) as empty:
+        try:
+            eventually(Path(address.removeprefix("unix:")).exists)
+            own = through("milter", family(empty.pid))
+            compare("a pymilter that does nothing, against the same", "none", SENT, own, rspamd)
+        finally:
+            empty.kill()
 
 
 def behind_postfix(site, mtas, sink, messages):

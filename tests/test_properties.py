@@ -1,5 +1,6 @@
 """What holds for any input. The examples are seeded."""
 
+import email
 import re
 from itertools import pairwise
 from unittest.mock import patch
@@ -11,7 +12,9 @@ from hypothesis import strategies as st
 from filterd.classify import curriculum
 from filterd.classify.model import Model
 from filterd.mail import rewrite
+from filterd.mail.clean import squeeze
 from filterd.mail.envelope import Envelope
+from filterd.mail.header import read_header
 from filterd.policy.decision import OUR_FIELDS
 from filterd.policy.policy import Policy
 from filterd.settings import Allow, Settings
@@ -103,6 +106,28 @@ def test_any_bytes_get_a_verdict(data, argument):
     policy = Policy(Settings(allow=allow), lambda: _EMPTY)
     decision = policy.decide(data, Envelope(f"FROM:{argument}", (f"TO:{argument}",)))
     assert decision.verdict_text == "unsure (untrained: 0 ham, 0 spam)"
+
+
+@settings(max_examples=1000)
+@given(st.text("ab é\n\u00a0\u200b😀\x1c", max_size=30), st.integers(1, 12))
+def test_squeezing_agrees_with_split_and_join(text, limit):
+    expected = " ".join(text.replace("\u200b", "").split())[:limit]
+    assert squeeze(text.encode(), limit, set()) == expected
+
+
+@settings(max_examples=1000)
+@given(st.lists(st.tuples(NAMES, VALUES)), st.sampled_from([b"\n", b"\r\n"]))
+def test_fields_are_read_as_the_email_package_reads_them(fields, line_end):
+    data = b"".join(b"%b:%b\r\n" % (name.strip(), value) for name, value in fields) + b"\r\nbody"
+    data = data.replace(b"\r\n", line_end)
+    header = read_header(data)
+    theirs = [
+        (name.encode(), value.encode(errors="surrogateescape").split())
+        for name, value in email.message_from_bytes(data).raw_items()
+    ]
+    ours = [line.partition(b": ") for line in header.lines.split(b"\n")[:-1]]
+    assert [(name, value.split()) for name, _, value in ours] == theirs
+    assert data[header.body :] == b"body"
 
 
 _EMPTY = Model()

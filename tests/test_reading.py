@@ -113,6 +113,7 @@ def nested(depth):
     return "".join(map(level.format, range(depth))).encode() + part(PITCH)
 
 
+LONG_NAMES = "".join(f".{n}{'𝐚' * 95},.{n}{'a' * 95}{{display:none}}" for n in range(999))
 HIDING_PLACES = {
     "no header": PITCH.encode,
     "no blank line": lambda: b"Subject: x\n" + PITCH.encode(),
@@ -151,6 +152,14 @@ HIDING_PLACES = {
     "before a megabyte of <": lambda: part(PITCH + "<" * 1_000_000, "text/html"),
     "in deep HTML": lambda: part("<div>" * 200_000 + PITCH, "text/html"),
     "in unclosed hidden HTML": lambda: part("<i style=display:none>" * 50_000 + PITCH, "text/html"),
+    "after many long hidden names": lambda: part(
+        f"<style>{LONG_NAMES}</style>{PITCH}", "text/html"
+    ),
+    "after many kinds of tag": lambda: part(
+        "<b hidden>" + "".join(f"<t{n}>" for n in range(999)) + PITCH, "text/html"
+    ),
+    "after fields that grow when unfolded": lambda: b"a:\n" * 100_000 + part(PITCH),
+    "after fields that grow when decoded": lambda: b"To:%b\n" % (b"\xff" * 70_000) + part(PITCH),
     "after a long number": lambda: part(f"&#{'9' * 9000}; {PITCH}", "text/html"),
     "before combining marks": lambda: part(PITCH + " a" + "\u0316\u0301" * 400_000),
 }
@@ -177,6 +186,7 @@ def test_past_the_limits_the_rest_is_raw_text(filler):
         "<span style='color:red;VISIBILITY:hidden'>{}{}</span>",
         '<font style="font-size:0px">{}{}</font>',
         "<p hidden>{}{}</p>",
+        '<P TITLE="<" STYLE=OPACITY:0>{}{}</P>',
         '<style>.x, #y {{display:none}}</style><p class="a x">{}</p><b id=y>{}</b>',
         "<!-- {} --><script>{}</script>",
     ],
@@ -197,6 +207,11 @@ def test_hidden_html_is_left_out(hidden):
         '<img style="display:none"><b>{}</b>',
         "<style>@media print {{.x {{display:none}}}}</style><p class=x>{}</p>",
         '<a title=">">{}</a>',
+        "<style>.x {{backface-visibility:hidden}}</style><p class=x>{}</p>",
+        "<style>#x {{display:none}}</style><p class=x>{}</p>",
+        '<p style="mso-bidi-font-size:0">{}</p>',
+        '<p title="font-size:0">{}</p>',
+        '<p title=" style=display:none">{}</p>',
         "<!-- <div hidden> -->{}<!-- </div> -->",
         '<a title="<b hidden>">{}</b></a>',
         "<div hidden><!-- <div> --></div>{}</div>",
@@ -246,6 +261,23 @@ def test_filler_fields_do_not_push_out_subject_and_author():
     excerpt = read_excerpt(message(subject=PITCH, headers=f"X-Filler: {'a' * 200}\n" * 900))
     assert (excerpt.subject.decode(), excerpt.field("from")) == (PITCH, "team@example.org")
     assert len(excerpt.authored) <= limits.AUTHORED
+
+
+@pytest.mark.parametrize(
+    ("hops", "route"),
+    [
+        (["from a (a [192.0.2.1]) by mx id 7 for <x@y>; Mon"], "from a (a [192.0.2.1]) by mx"),
+        (["by mx with SMTP", "from b by mx with lmtp", "FROM c BY mx ID 7"], "FROM c BY mx"),
+        (
+            ["from a ([IPv6:::1]) by mx", "from a (a [::1])", "from a [192.0.2.1]"],
+            "from a [192.0.2.1]",
+        ),
+        (["from a by mx", "by a"], "from a by mx\nreceived: by a"),
+    ],
+)
+def test_the_route_starts_where_mail_came_in_and_holds_no_ids_or_times(hops, route):
+    fields = "".join(f"Received: {hop}\n" for hop in hops)
+    assert read_excerpt(f"{fields}\n".encode()).route.decode() == f"received: {route}"
 
 
 def test_gtube_counts_in_the_middle_of_a_long_text():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from filterd.mail.reading import read_excerpt
 from filterd.store import schema
 from tests.support.mail import HAM, SPAM, gtube, made_up, message
 from tests.support.smtp import send
@@ -90,3 +91,27 @@ def test_a_new_format_migrates_and_an_older_program_refuses_it(stored, monkeypat
     for command in ("status", "serve"):
         done = stored.attempt(command)
         assert (done.status, "from a newer filterd" in done.err) == (65, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "identity"),
+    [
+        (
+            "From: =?utf-8?q?Caf=C3=A9?=  <a@example.org>\nDate: Mon,\n 4 Jan 2027\nSubject: ｓale…\n\n>From  us，\u200b",
+            "4df017762ce9e8fba44a8364a5919be9",
+        ),
+        (
+            "Content-Type: text/html\n\n<style>.p{display:none}</style><p class=p>x</p><td>a&amp;<b>b</b><br>c",
+            "7a28f201b6402ab5bb98d5b5aebabff4",
+        ),
+        (
+            'Message-ID: <1@example.org>\nContent-Type: text/plain; name="A b.TXT"\n\n'
+            + "some words\n" * 999,
+            "cedaea864e24e6aacde2e9285de0bde5",
+        ),
+    ],
+    ids=["header", "html", "long attachment"],
+)
+def test_a_message_has_the_identity_that_format_1_stored(text, identity):
+    """Or `forget` and relabelling would not find its lesson."""
+    assert read_excerpt(text.encode()).identity() == identity

@@ -24,6 +24,9 @@ _REGULARISER = 0.03
 # A token's value is this plus the square of its lean, so that telling tokens learn faster.
 _BASE_VALUE = np.float32(0.3)
 _LEAN_PRIOR = 5
+# A lesson is repeated, with these bars, until its message is this far on the right side.
+_LANDED = 3.5
+_INSISTENCE = (4.0, 6.0, 9.0, 14.0)
 
 _ONE = np.float32(1)
 _FIXED_POINT = np.float32(2**20)
@@ -50,15 +53,41 @@ def shares(table: Table, tokens: Tokens, lessons: Totals, voices: Floats) -> Flo
     return result
 
 
-def update(table: Table, tokens: Tokens, lessons: Totals, sign: float, bar: float = 1.0) -> None:
-    """Take a step toward spam (sign 1) or ham (-1) in each view whose margin is under `bar`."""
-    _update(table, *tokens, *lessons, sign, bar, _SCRATCH)
+def learn(
+    table: Table, tokens: Tokens, label: int, earlier: Tokens, lessons: Totals, voices: Floats
+) -> None:
+    """Learn and count a message, and go over an earlier one of the other class."""
+    _learn(table, *tokens, label, *earlier, *lessons, voices, _SCRATCH)
 
 
 @compiled
 def count(table: Table, slots: Slots, label: int, change: float) -> None:
     for index in range(len(slots)):
         table[slots[index], label] += change
+
+
+@compiled
+def _learn(
+    table: Table,
+    slots: Slots,
+    bounds: Bounds,
+    label: int,
+    earlier_slots: Slots,
+    earlier_bounds: Bounds,
+    hams: int,
+    spams: int,
+    voices: Floats,
+    read: Table,
+) -> None:
+    sign = 1.0 if label == SPAM else -1.0
+    _update(table, slots, bounds, hams, spams, sign, 1.0, read)
+    _update(table, earlier_slots, earlier_bounds, hams, spams, -sign, 1.0, read)
+    count(table, slots, label, 1.0)
+    hams, spams = hams + (label == HAM), spams + (label == SPAM)
+    for bar in _INSISTENCE:
+        if sign * _log_odds(table, slots, bounds, hams, spams, voices, read) >= _LANDED:
+            break
+        _update(table, slots, bounds, hams, spams, sign, bar, read)
 
 
 @compiled
@@ -73,7 +102,7 @@ def _log_odds(
     return total
 
 
-@compiled
+@inner
 def _update(
     table: Table,
     slots: Slots,
@@ -84,6 +113,7 @@ def _update(
     bar: float,
     read: Table,
 ) -> None:
+    """Take a step toward spam (sign 1) or ham (-1) in each view whose margin is under `bar`."""
     _read(table, slots, hams, spams, read)
     for view in range(len(bounds) - 1):
         start, end = bounds[view], bounds[view + 1]

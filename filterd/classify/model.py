@@ -35,14 +35,13 @@ _VOICES = {
 _CALIBRATION = 0.27
 _WEIGHTS = np.array([_VOICES[view] for view in VIEWS]) * _CALIBRATION
 
-# A lesson is repeated until its own message is this far on the right side, in log-odds.
-_LANDED = 3.5
-_INSISTENCE = (4.0, 6.0, 9.0, 14.0)
-
 # Imported counts speak through Robinson's indicator, and half as loudly after this many lessons
 # of each class.
 _IMPORT_HALF_LIFE = 50
 _IMPORT_SAY = 8.0
+
+_ONE_OF = Totals(ham=1), Totals(spam=1)
+_NO_TOKENS = Tokens(np.empty(0, np.uint32), np.zeros(1, np.int64))
 
 
 @dataclass
@@ -62,7 +61,8 @@ class Model:
             return robinson.combine(self._robinson_f(tokens))
         if classifier == "naive-bayes":
             return float(naive_bayes.pulls(*self._word_counts(tokens)).sum())
-        return self._learned(tokens) + self._imported_voice(tokens)
+        learned = learner.log_odds(self.table, tokens, self.lessons, _WEIGHTS)
+        return learned + self._imported_voice(tokens)
 
     def pulls(self, tokens: Tokens, classifier: Classifier) -> Floats:
         """Return how hard each token pulls toward spam. The ensemble's add up to its log-odds."""
@@ -84,19 +84,12 @@ class Model:
 
     def learn(self, tokens: Tokens, label: int, rehearsed: Tokens | None) -> None:
         """Learn a message, and go over an earlier one of the other class."""
-        sign = 1.0 if label == SPAM else -1.0
-        learner.update(self.table, tokens, self.lessons, sign)
-        if rehearsed:
-            learner.update(self.table, rehearsed, self.lessons, -sign)
-        self.count(tokens, label, 1)
-        for bar in _INSISTENCE:
-            if sign * self._learned(tokens) >= _LANDED:
-                break
-            learner.update(self.table, tokens, self.lessons, sign, bar)
+        learner.learn(self.table, tokens, label, rehearsed or _NO_TOKENS, self.lessons, _WEIGHTS)
+        self.lessons = self.lessons.plus(_ONE_OF[label])
 
-    def count(self, tokens: Tokens, label: int, change: int) -> None:
-        learner.count(self.table, tokens.slots, label, float(change))
-        self.lessons = self.lessons.plus(Totals(change, 0) if label == HAM else Totals(0, change))
+    def uncount(self, tokens: Tokens, label: int) -> None:
+        learner.count(self.table, tokens.slots, label, -1.0)
+        self.lessons = self.lessons.plus(Totals(-1, 0) if label == HAM else Totals(0, -1))
 
     def add_imports(self, imports: Iterable[TermCounts]) -> None:
         for counts in imports:
@@ -108,9 +101,6 @@ class Model:
             table = np.minimum(table[:WORD_SLOTS], np.array(counts.messages, np.float32))
             self.imported_table = self.imported_table + table if any(self.imported) else table
             self.imported = self.imported.plus(counts.messages)
-
-    def _learned(self, tokens: Tokens) -> float:
-        return learner.log_odds(self.table, tokens, self.lessons, _WEIGHTS)
 
     def _imported_voice(self, tokens: Tokens) -> float:
         if not any(self.imported):

@@ -44,7 +44,7 @@ def open_socket(address: Address) -> socket.socket:
     milter.setconn(
         f"unix:{address.path}" if address.path else f"{family}:{address.port}@{address.host}"
     )
-    milter.register("filterd", data=_carry_on, negotiate=_negotiate)
+    milter.register("filterd", data=_carry_on, negotiate=negotiate)
     before = _open_sockets()
     try:
         milter.opensocket(True)
@@ -72,7 +72,7 @@ def _carry_on(_: Context) -> int:
     return int(milter.CONTINUE)
 
 
-def _negotiate(context: Context, options: list[int]) -> int:
+def negotiate(context: Context, options: list[int]) -> int:
     options[:] = options[0] & _ACTIONS, options[1] & (_STEPS | _UNANSWERED), 0, 0
     context.setpriv(_Connection(options[1]))
     return int(milter.CONTINUE)

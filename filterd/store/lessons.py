@@ -21,7 +21,7 @@ from filterd.store.database import Database, marks, new_epoch
 
 Outcome: TypeAlias = Literal["learned", "relabelled", "known"]
 
-AT_ONCE = 500  # lessons in a transaction or a query
+AT_ONCE = 1000  # lessons in a transaction or a query
 _REPLACED = "SELECT replaces FROM lessons WHERE replaces IS NOT NULL"
 
 
@@ -156,7 +156,7 @@ class Lessons:
         return Totals(taught.get(0, 0), taught.get(1, 0)), Totals(int(ham or 0), int(spam or 0))
 
     def entries(self, after: int, through: int) -> Iterator[Entry]:
-        page = 10 * AT_ONCE
+        page = 5 * AT_ONCE
         while rows := self._db.query(
             "SELECT seq, label, identity, batch, replaces FROM lessons"
             " WHERE seq > ? AND seq <= ? ORDER BY seq LIMIT ?",

@@ -12,7 +12,7 @@ from filterd.store.table_file import Snapshot
 # Wraps long work, given its steps, to show how far it is.
 Progress: TypeAlias = Callable[[list[Step]], Iterable[Step]]
 
-_FETCHED_AT_ONCE = 200
+_FETCHED_AT_ONCE = 400
 
 
 class _LessonsRemovedError(Exception):
@@ -52,7 +52,7 @@ class Trainer:
             model = Model(imported_table=model.imported_table, imported=model.imported)
         for step, tokens in zip(progress(steps), self._tokens(steps, target), strict=True):
             if step.replaces:
-                model.count(tokens[step.replaces], 1 - step.label, -1)
+                model.uncount(tokens[step.replaces], 1 - step.label)
             model.learn(tokens[step.seq], step.label, tokens.get(step.rehearses or 0))
         self._plan = target, curriculum
         return Snapshot(model, target)

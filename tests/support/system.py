@@ -1,10 +1,12 @@
 """Ports, waiting, and the programs that a test needs."""
 
 import os
+import secrets
 import shutil
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,11 +17,12 @@ _given_out = set()
 
 def free_port():
     while True:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        # Below the ports that the kernel gives to clients, one of which could take it meanwhile.
+        port = 10_000 + secrets.randbelow(20_000)
         if port not in _given_out:
             _given_out.add(port)
-            return port
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
 
 
 def eventually(condition, seconds=20):
