@@ -24,7 +24,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from filterd.mail.mailbox import read_index
+from filterd.mail.index import read_index
 
 REDIS_PORT, SCAN_PORT, LEARN_PORT = 22379, 22333, 22334
 

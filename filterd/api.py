@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import msgspec
 
-from filterd import settings
+from filterd import settings_file
 from filterd.classify.layout import LABELS, Label
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.mailbox import one_message
@@ -40,7 +40,7 @@ class Filter:
         config: str | os.PathLike[str] | None = None,
     ) -> None:
         path = Path(config) if config else None
-        given = settings.load(path if state_dir else settings.find_file(path))
+        given = settings_file.load(path if state_dir else settings_file.find_file(path))
         if state_dir:
             given = msgspec.structs.replace(given, state_dir=Path(state_dir))
         choose_compiler_cache(given.state_dir)

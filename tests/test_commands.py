@@ -76,6 +76,8 @@ def test_an_inboxs_junk_is_not_learned_as_ham(site, folder):
     assert done.status == 0
     assert all(name in done.err for name in (".Pourriel", "mail/Junk", "Gmail"))
     assert site.lessons() == {"ham": 3, "spam": 0}
+    done = site.attempt("train", "--ham", box, "--spam", f"{box}/.Pourriel/")
+    assert (done.status, done.err, site.lessons()) == (0, "", {"ham": 3, "spam": 1})
 
 
 def test_unreadable_input_is_named_and_the_rest_goes_on(site, folder):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from filterd import limits, settings
+from filterd import limits, settings_file
 from filterd.cli.arguments import build_parser
 from filterd.mail import mime
 from filterd.policy.decision import Decision
@@ -21,7 +21,7 @@ def first_cells(page, heading):
 
 
 def leaf_settings():
-    keys = settings.keys()
+    keys = settings_file.keys()
     return {key for key in keys if not any(other.startswith(f"{key}.") for other in keys)}
 
 
@@ -39,9 +39,11 @@ def test_every_setting_is_in_the_reference():
 def test_the_shipped_settings_file_shows_every_setting(tmp_path):
     text = re.sub(r"(?m)^#(?=\S)", "", (ROOT / "config/filterd.toml").read_text())
     (tmp_path / "all.toml").write_text(text)
-    loaded = settings.load(tmp_path / "all.toml")
+    loaded = settings_file.load(tmp_path / "all.toml")
     assert len(re.findall(r"(?m)^\w+ = ", text)) == len(leaf_settings())
-    assert loaded.thresholds.spam == settings.load(ROOT / "config/filterd.toml").thresholds.spam
+    assert (
+        loaded.thresholds.spam == settings_file.load(ROOT / "config/filterd.toml").thresholds.spam
+    )
 
 
 def test_every_command_and_option_is_in_the_reference():
@@ -75,4 +77,4 @@ def test_links_lead_somewhere_and_settings_load(page, tmp_path):
     assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
     for block in re.findall(r"(?s)```toml\n(.*?)```|filterd.toml <<'EOF'\n(.*?)EOF", text):
         (tmp_path / "settings").write_text("".join(block))
-        settings.load(tmp_path / "settings")
+        settings_file.load(tmp_path / "settings")

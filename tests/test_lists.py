@@ -1,6 +1,6 @@
 import pytest
 
-from filterd import settings
+from filterd import settings_file
 from filterd.mail.envelope import Envelope
 from filterd.policy.policy import Policy
 from tests.support.mail import HAM, SPAM, gtube, made_up, values
@@ -22,7 +22,7 @@ LISTS = {
 @pytest.fixture
 def decide(trained):
     with trained.configure(LISTS).store() as store:
-        policy = Policy(settings.load(trained.config), store.tokens.current)
+        policy = Policy(settings_file.load(trained.config), store.tokens.current)
 
     def decide(data, client="203.0.113.1", sender="a@example.com", to=("b@example.test",)):
         envelope = Envelope(f"FROM:<{sender}>", tuple(f"TO:<{x}>" for x in to), client)

@@ -97,11 +97,13 @@ def test_a_new_format_migrates_and_an_older_program_refuses_it(stored, monkeypat
     ("text", "identity"),
     [
         (
-            "From: =?utf-8?q?Caf=C3=A9?=  <a@example.org>\nDate: Mon,\n 4 Jan 2027\nSubject: ｓale…\n\n>From  us，\u200b",
+            "From: =?utf-8?q?Caf=C3=A9?=  <a@example.org>\n"
+            "Date: Mon,\n 4 Jan 2027\nSubject: ｓale…\n\n>From  us，\u200b",
             "4df017762ce9e8fba44a8364a5919be9",
         ),
         (
-            "Content-Type: text/html\n\n<style>.p{display:none}</style><p class=p>x</p><td>a&amp;<b>b</b><br>c",
+            "Content-Type: text/html\n\n<style>.p{display:none}</style>"
+            "<p class=p>x</p><td>a&amp;<b>b</b><br>c",
             "7a28f201b6402ab5bb98d5b5aebabff4",
         ),
         (

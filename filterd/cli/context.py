@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
-from filterd import settings
+from filterd import settings, settings_file
 from filterd.classify.layout import LABELS, Label
-from filterd.mail.mailbox import Message, Reader, read_index
+from filterd.mail.index import read_index
+from filterd.mail.mailbox import Message, Reader
 from filterd.mail.text import printable
 from filterd.settings import Settings
 from filterd.store.store import Store, choose_compiler_cache
@@ -75,8 +76,8 @@ class Context:
         if self.arguments.function in ("state.version", "state.write_examples"):
             return
         given = getattr(self.arguments, "config", None)
-        self.settings_file = settings.find_file(given, system=not self.is_dev)
-        self.settings = settings.load(self.settings_file)
+        self.settings_file = settings_file.find_file(given, system=not self.is_dev)
+        self.settings = settings_file.load(self.settings_file)
         replace = msgspec.structs.replace
         if self.is_dev:
             own = self.settings.state_dir / "dev"
@@ -110,7 +111,8 @@ class Context:
         complain(text)
 
     def messages(self, paths: list[str], label: Label | None = None) -> Iterator[Message]:
-        reader = Reader(self.problem, complain, without_junk=label == "ham")
+        named = [*self.arguments.ham, *self.arguments.spam] if label else paths
+        reader = Reader(self.problem, complain, without_junk=label == "ham", named=named)
         for path in paths:
             yield from reader.read(path)
 

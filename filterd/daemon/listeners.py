@@ -18,9 +18,9 @@ BACKLOG = 1024
 
 def listen(address: Address, key: str) -> socket.socket:
     """`key` is the setting or option that gave the address."""
-    with explained(address, key):
+    with _explained(address, key):
         if address.path:
-            clear_stale(address.path)
+            _clear_stale(address.path)
             listener = socket.create_server(address.path, family=socket.AF_UNIX, backlog=BACKLOG)
             os.chmod(address.path, 0o660)
             return listener
@@ -38,7 +38,7 @@ def address_of(listener: socket.socket) -> Address:
     return Address(path=name) if isinstance(name, str) else Address(*name[:2])
 
 
-def clear_stale(path: str) -> None:
+def _clear_stale(path: str) -> None:
     """Remove a socket that a dead daemon left, but not one that is in use."""
     with suppress(FileNotFoundError):
         if stat.S_ISSOCK(os.lstat(path).st_mode):
@@ -70,7 +70,7 @@ def allow_many_files() -> None:
 
 
 @contextmanager
-def explained(address: Address, key: str) -> Iterator[None]:
+def _explained(address: Address, key: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -25,7 +25,7 @@ def collect(folder: Path, lessons: Lessons) -> None:
             path.rename(path.with_name(f"unreadable.{path.name[:200]}"))
             paths.remove(path)
     for lesson, outcome in lessons.teach_all(taught):
-        log.event("lesson", label=lesson.label, outcome=outcome, source=lesson.source)
+        lesson.log(outcome)
     for path in paths:
         path.unlink()
 

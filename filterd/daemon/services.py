@@ -28,14 +28,15 @@ def open_services(settings: Settings) -> tuple[list[Service], list[Service]]:
 
 def _open_milter(settings: Milter) -> Service:
     try:
-        from filterd.milter import server
+        from filterd.milter.listener import open_socket
+        from filterd.milter.server import MilterServer
     except ImportError as error:
         raise MissingExtraError("[milter]", "milter") from error
     # libmilter does not say why it cannot listen, so try the address first.
     with listeners.listen(settings.listen, "milter.listen") as trial:
         address = listeners.address_of(trial)
-    listener = server.open_socket(address)
+    listener = open_socket(address)
     listener.listen(listeners.BACKLOG)
     if address.path:
         listeners.set_access(address.path, settings.mode, settings.group)
-    return server.MilterServer, listener
+    return MilterServer, listener

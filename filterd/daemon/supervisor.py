@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from filterd import log, settings
+from filterd import log, settings_file
 from filterd.daemon import listeners, systemd
 from filterd.daemon.children import DRAIN_SECONDS, Service, run_keeper, run_worker
 from filterd.daemon.services import open_services
@@ -122,7 +122,8 @@ class Supervisor:
     def _reload(self) -> None:
         systemd.notify("RELOADING=1")
         try:
-            self._settings, fixed = settings.reloaded(self._settings, settings.load(self._path))
+            new = settings_file.load(self._path)
+            self._settings, fixed = settings_file.reloaded(self._settings, new)
         except FilterdError as error:
             log.failure("reload-failed", error, kept="the old settings")
         else:

@@ -6,17 +6,15 @@ import mmap
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from filterd.errors import InputError
 from filterd.mail.scan import Data
 from filterd.mail.text import decode
 
-_MOST_MESSAGES_FIT = 64 * 1024
 _MAP_ABOVE = 4 * 1024 * 1024
 # Not every mbox quotes "From " in a body, so a separator must also look like one.
 _FROM_LINE = rb"From (?:[^\n]{0,300}\d:\d\d[^\n]{0,60}|\S{0,300} ?\r?)\n(?=[!-9;-~]{1,200}:)"
@@ -54,6 +52,7 @@ class Reader:
     problem: Callable[[str], None]
     notice: Callable[[str], None]
     without_junk: bool = False
+    named: Collection[str] = ()  # all paths of the command, which need no notice if left out here
 
     def read(self, path: str) -> Iterator[Message]:
         if not os.path.isdir(path):
@@ -119,11 +118,11 @@ class Reader:
             return
         for entry in entries:
             if entry.name.startswith(".") and os.path.isdir(os.path.join(entry.path, "cur")):
-                self.notice(f"{entry.path}: subfolder left out; name it to read it")
+                self._leave_out(entry.path, "subfolder left out")
             elif _NOT_MAIL.fullmatch(entry.name):
                 continue
             elif self.without_junk and JUNK_NAME.fullmatch(entry.name):
-                self.notice(f"{entry.path}: left out of the ham; name it to read it")
+                self._leave_out(entry.path, "left out of the ham")
             elif entry.name in folders:
                 yield from self._read_folder(entry.path, above | {real})
             elif entry.is_file() or entry.is_symlink():
@@ -132,12 +131,16 @@ class Reader:
     def _read_maildir(self, path: str, folders: set[str]) -> Iterator[Message]:
         # A Maildir's subfolders are other mailboxes, and Junk goes by many names.
         for name in sorted(folders - {"cur", "new", "tmp"}):
-            self.notice(f"{os.path.join(path, name)}: subfolder left out; name it to read it")
+            self._leave_out(os.path.join(path, name), "subfolder left out")
         for name in sorted(folders & {"cur", "new"}):
             for entry in self._list(os.path.join(path, name)):
                 is_trashed = "T" in entry.name.partition(":2,")[2]
                 if not entry.name.startswith(".") and not is_trashed:
                     yield from self.read_file(entry.path, may_be_mbox=False)
+
+    def _leave_out(self, path: str, how: str) -> None:
+        if os.path.realpath(path) not in map(os.path.realpath, self.named):
+            self.notice(f"{path}: {how}; name it to read it")
 
     def _list(self, path: str) -> list[os.DirEntry[str]]:
         try:
@@ -167,12 +170,9 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _contents(path: str) -> Data:
     with io.FileIO(path) as file:
-        start = file.read(_MOST_MESSAGES_FIT)
-        if not (more := file.read(1)):
-            return start
         if os.fstat(file.fileno()).st_size > _MAP_ABOVE:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        return start + more + file.readall()
+        return file.readall()
 
 
 def _as_mail(data: Data) -> Data:
@@ -185,21 +185,3 @@ def _as_mail(data: Data) -> Data:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return decode(data[:]).encode()
     return data[:].replace(b"\r", b"\n") if start.find(b"\n") < 0 <= start.find(b"\r") else data
-
-
-def read_index(path: Path) -> list[tuple[str, str]]:
-    """Return the label and the file of each `ham PATH` or `spam PATH` line of a corpus index."""
-    if path.is_dir():
-        path /= "index"
-    rows = []
-    folder = os.path.dirname(path)
-    for number, line in enumerate(decode(path.read_bytes()).splitlines(), 1):
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
-        label, *name = line.strip().split(None, 1)
-        if label.lower() not in ("ham", "spam") or not name or "\0" in line:
-            raise InputError(f"{path}, line {number}: expected `ham PATH` or `spam PATH`")
-        rows.append((label.lower(), os.path.join(folder, name[0])))
-    if not rows:
-        raise InputError(f"{path}: the index lists no messages")
-    return rows

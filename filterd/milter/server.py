@@ -12,8 +12,6 @@ from typing import Any, TypeAlias
 import milter
 
 from filterd import log
-from filterd.address import Address
-from filterd.errors import UnavailableError
 from filterd.mail.envelope import address_of, from_wire
 from filterd.mail.spool import TooLargeError
 from filterd.milter.conversation import Client, Transaction
@@ -38,37 +36,7 @@ class _Connection:
     message: Transaction | None = None
 
 
-def open_socket(address: Address) -> socket.socket:
-    """Have libmilter listen, before the workers are forked, and return its socket."""
-    family = "inet6" if ":" in address.host else "inet"
-    milter.setconn(
-        f"unix:{address.path}" if address.path else f"{family}:{address.port}@{address.host}"
-    )
-    milter.register("filterd", data=_carry_on, negotiate=negotiate)
-    before = _open_sockets()
-    try:
-        milter.opensocket(True)
-    except milter.error:
-        raise UnavailableError(f"milter.listen: libmilter cannot listen on {address}") from None
-    listener = socket.socket(fileno=(_open_sockets() - before).pop())
-    if not address.path:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def _open_sockets() -> set[int]:
-    found = set()
-    for descriptor in range(3, 256):
-        with (
-            suppress(OSError),
-            socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as copy,
-        ):
-            if copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
-                found.add(descriptor)
-    return found
-
-
-def _carry_on(_: Context) -> int:
+def carry_on(_: Context) -> int:
     return int(milter.CONTINUE)
 
 

@@ -38,11 +38,13 @@ class Desk:
         self.settings = settings
         self.store = store
         self._progress = progress
+        self._model: Model | None = None
+        self._policy = Policy(settings, lambda: self._model)
 
     def policy(self) -> Policy:
         """Return a policy that knows every lesson so far."""
-        model = self.model()
-        return Policy(self.settings, lambda: model)
+        self._model = self.model()
+        return self._policy
 
     def correct(self, lesson: Lesson) -> Correction:
         """Teach one message, and show what that changed."""
@@ -51,8 +53,8 @@ class Desk:
         return Correction(outcome, before, self.policy().judge(lesson.excerpt))
 
     def explain(self, excerpt: Excerpt) -> Explanation:
-        model = self.model()
-        decision = Policy(self.settings, lambda: model).judge(excerpt)
+        self._model = model = self.model()
+        decision = self._policy.judge(excerpt)
         return Explanation(decision, evidence.gather(model, excerpt, self.settings.classifier))
 
     def model(self) -> Model:

@@ -5,7 +5,8 @@ from typing import Protocol
 from filterd.mail.envelope import Envelope
 from filterd.policy.gate import Case
 from filterd.settings import Proxy
-from filterd.smtp.relay import Connection, Pool, Reply
+from filterd.smtp.pool import Pool
+from filterd.smtp.relay import Connection, Reply
 
 
 class Hop(Protocol):

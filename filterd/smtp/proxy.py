@@ -11,7 +11,8 @@ from filterd.policy.decision import DEFERRAL, REJECTION
 from filterd.policy.gate import Case, Gate
 from filterd.settings import Proxy
 from filterd.smtp.hop import Hop, RelayHop
-from filterd.smtp.relay import Pool, RelayError, Reply
+from filterd.smtp.pool import Pool
+from filterd.smtp.relay import RelayError, Reply
 from filterd.smtp.session import Session
 
 # Above this size a message is scored in a thread, so that the other connections go on.

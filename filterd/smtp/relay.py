@@ -5,7 +5,6 @@ General clients rewrite addresses and parameters, which a proxy must not do.
 
 import asyncio
 import re
-import time
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
@@ -19,8 +18,6 @@ _UNFINISHED = re.compile(rb"(?:[2-5]\d\d-[^\n]*\n)*[^\n]*")
 _LONGEST_REPLY = 64 * 1024
 _LONGEST_COMMAND = 500
 _TICK_SECONDS = 0.25
-_IDLE_SECONDS = 2
-_MOST_IDLE = 16
 
 
 class Reply(NamedTuple):
@@ -218,49 +215,3 @@ class Connection(asyncio.Protocol):
     def _failure(self, cause: str) -> RelayError:
         self.abort()
         return RelayError(f"next hop {self.address}: {cause}")
-
-
-class Pool:
-    """Keeps connections for a moment after a delivery, since the next one is rarely far off."""
-
-    def __init__(self, hostname: str) -> None:
-        self._hostname = hostname
-        self._idle: list[tuple[Connection, float]] = []  # each with when it is dropped
-        self._timer: asyncio.TimerHandle | None = None
-
-    async def begin(
-        self, address: Address, timeout: float, envelope: Envelope
-    ) -> tuple[Connection, Reply]:
-        """Send MAIL on a kept connection or, if that does not take it, on a new one."""
-        while self._idle:
-            connection, _ = self._idle.pop()
-            if connection.is_usable and connection.address == address:
-                connection.timeout = timeout
-                try:
-                    if (reply := await connection.mail(envelope)).is_ok:
-                        return connection, reply
-                except RelayError:
-                    break
-                connection.quit()
-                break
-            connection.quit()
-        connection = await Connection.open(address, timeout, self._hostname)
-        return connection, await connection.mail(envelope)
-
-    def keep(self, connection: Connection) -> None:
-        if len(self._idle) >= _MOST_IDLE:
-            connection.quit()
-            return
-        self._idle.append((connection, time.monotonic() + _IDLE_SECONDS))
-        if not self._timer:
-            self._drop_old()
-
-    def close(self) -> None:
-        while self._idle:
-            self._idle.pop()[0].quit()
-
-    def _drop_old(self) -> None:
-        while self._idle and self._idle[0][1] <= time.monotonic():
-            self._idle.pop(0)[0].quit()
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_TICK_SECONDS, self._drop_old) if self._idle else None

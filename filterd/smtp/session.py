@@ -18,6 +18,7 @@ from filterd.mail.envelope import Envelope
 from filterd.mail.scan import Data
 from filterd.mail.spool import Spool, TooLargeError
 from filterd.policy.decision import DEFERRAL, TOO_LARGE
+from filterd.smtp import xforward
 from filterd.smtp.framing import DataDecoder
 from filterd.smtp.hop import Hop
 from filterd.smtp.relay import RelayError, Reply
@@ -25,7 +26,6 @@ from filterd.smtp.relay import RelayError, Reply
 if TYPE_CHECKING:
     from filterd.smtp.proxy import ProxyServer
 
-_XFORWARD_NAMES = ("NAME", "ADDR", "PORT", "PROTO", "HELO", "IDENT", "SOURCE")
 _DECLARED_SIZE = re.compile(r">.*\sSIZE=(\d{1,20})(?:\s|$)", re.IGNORECASE)
 _READ_SIZE = 64 * 1024
 _KEEP_ALIVE_SECONDS = 30
@@ -40,8 +40,7 @@ class Session(SMTP):
     def __init__(self, server: "ProxyServer") -> None:
         self._server = server
         self._client = ""
-        self._forwarded: dict[str, str] = {}
-        self._forwarded_is_used = False
+        self._forwarded = xforward.Forwarded()
         self._hop: Hop | None = None
         self._envelope = Envelope()
         self._rcpts: list[str] = []
@@ -138,7 +137,7 @@ class Session(SMTP):
     def _end_transaction(self) -> None:
         if self._hop:
             self._hop.close()
-            self._forwarded_is_used = True
+            self._forwarded.is_used = True
         self._hop, self._rcpts, self._is_working = None, [], False
 
     async def _out_of_order(self, reply: str) -> None:
@@ -162,7 +161,7 @@ class Session(SMTP):
         self.session.host_name, self.session.extended_smtp = hostname, True
         offers = [self.hostname, "PIPELINING", f"SIZE {limits.MESSAGE_SIZE}", "8BITMIME", "DSN"]
         if self._may_forward:
-            offers.append(" ".join(("XFORWARD", *_XFORWARD_NAMES)))
+            offers.append(" ".join(("XFORWARD", *xforward.NAMES)))
         if self.tls_context and not self.session.ssl:
             offers.append("STARTTLS")
         if self._server.accepts_auth:
@@ -171,19 +170,13 @@ class Session(SMTP):
 
     @syntax("XFORWARD attribute=value ...")
     async def smtp_XFORWARD(self, arg: str | None) -> None:
-        attributes = {
-            word.partition("=")[0].upper(): word for word in (arg or "").split(" ") if word
-        }
         if not self._may_forward:
             await self.push("550 5.7.0 XFORWARD is not allowed from your address")
         elif self._hop:
             await self.push("503 5.5.1 XFORWARD must come before MAIL")
-        elif not attributes or _breaks_line(arg) or set(attributes) - set(_XFORWARD_NAMES):
+        elif not arg or _breaks_line(arg) or not self._forwarded.add(arg):
             await self.push("501 5.5.4 Syntax: XFORWARD attribute=value ...")
         else:
-            # Client details stay until the first XFORWARD after a message starts new ones.
-            self._forwarded = ({} if self._forwarded_is_used else self._forwarded) | attributes
-            self._forwarded_is_used = False
             await self.push("250 2.0.0 Ok")
 
     @syntax("MAIL FROM:<address> [parameters]")
@@ -197,7 +190,7 @@ class Session(SMTP):
         elif _declared_size(arg) > limits.MESSAGE_SIZE:
             await self.push(f"552 {TOO_LARGE}")
         else:
-            self._envelope = self._new_envelope(arg)
+            self._envelope = self._forwarded.envelope(arg, self._client)
             self._hop, self._is_working, self._was_deferred = self._server.new_hop(), True, False
             reply = await self._hop.mail(self._envelope)
             if not reply.is_ok:
@@ -249,8 +242,6 @@ class Session(SMTP):
             chunk = await self._reader.read(_READ_SIZE)
             if not chunk:
                 raise ConnectionResetError
-            if len(chunk) == _READ_SIZE:
-                await asyncio.sleep(0)  # reading from a full buffer lets no other connection run
             self._reset_timeout()
             try:
                 spool.write(decoder.feed(chunk))
@@ -274,23 +265,14 @@ class Session(SMTP):
         self._reset_timeout()
         await self.push(reply.text)
 
-    def _new_envelope(self, mail: str) -> Envelope:
-        if not self._forwarded:
-            return Envelope(mail, client=self._client)
-        values = {name: word.partition("=")[2] for name, word in self._forwarded.items()}
-        # An unknown client must not pass for the forwarding server, which may be on a list.
-        client = str(parse_ip(values.get("ADDR", "")) or "unknown")
-        queue_id = values.get("IDENT", "").replace("[UNAVAILABLE]", "")
-        return Envelope(mail, (), client, tuple(self._forwarded.values()), queue_id)
-
 
 def _declared_size(mail: str) -> int:
     found = _DECLARED_SIZE.match(mail, mail.rfind(">"))
     return int(found[1]) if found else 0
 
 
-def _breaks_line(argument: str | None) -> bool:
-    return "\r" in (argument or "") or "\0" in (argument or "")
+def _breaks_line(argument: str) -> bool:
+    return "\r" in argument or "\0" in argument
 
 
 class _NoHandler:

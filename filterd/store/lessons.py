@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Self, TypeAlias
 import msgspec
 import zstandard
 
+from filterd import log
 from filterd.classify.curriculum import Entry
 from filterd.classify.layout import LABELS, Label, Totals
 from filterd.classify.terms import Term, TermCounts
@@ -38,6 +39,9 @@ class Lesson(NamedTuple):
         if excerpt.is_headerless and (not excerpt.text or b"\0" in excerpt.text):
             raise InputError(f"{source}: {'not mail' if excerpt.text else 'empty'}, so not learned")
         return cls(label, excerpt, source)
+
+    def log(self, outcome: Outcome) -> None:
+        log.event("lesson", label=self.label, outcome=outcome, source=self.source)
 
 
 class Position(NamedTuple):

@@ -37,8 +37,9 @@ class Console:
         return Desk(self.gate.settings, self.store).explain(read_excerpt(data))
 
     def correct(self, data: Data, label: Label, source: str) -> Correction:
-        correction = Desk(self.gate.settings, self.store).correct(Lesson.read(label, data, source))
-        log.event("lesson", label=label, outcome=correction.outcome, source=source)
+        lesson = Lesson.read(label, data, source)
+        correction = Desk(self.gate.settings, self.store).correct(lesson)
+        lesson.log(correction.outcome)
         return correction
 
     def act(self, action: str, message_id: str, recipients: Collection[str] = ()) -> None:
@@ -54,8 +55,7 @@ class Console:
             lesson = Lesson.read(
                 as_label(action), self.open(message_id)[1], f"console {message_id}"
             )
-            outcome = self.store.lessons.teach(lesson)
-            log.event("lesson", label=lesson.label, outcome=outcome, source=lesson.source)
+            lesson.log(self.store.lessons.teach(lesson))
 
     def download(self, message_id: str, number: int | None = None) -> Response:
         """The message, or one attachment, in a form that no browser opens in place."""

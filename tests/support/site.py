@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import psutil
 
-from filterd import settings
+from filterd import settings_file
 from filterd.cli.main import main
 from filterd.store.store import Store
 from tests.support.system import eventually, free_port
@@ -86,7 +86,7 @@ class Site:
 
     @contextlib.contextmanager
     def store(self):
-        store = Store(settings.load(self.config))
+        store = Store(settings_file.load(self.config))
         with contextlib.closing(store.database):
             yield store
 

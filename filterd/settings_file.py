@@ -1,0 +1,115 @@
+"""Finding, reading and reloading the settings file, with errors that name the key."""
+
+import difflib
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from filterd.address import Address, Network
+from filterd.errors import SettingsError
+from filterd.mail.text import decode
+from filterd.settings import Settings, Thresholds
+
+SYSTEM_FILE = Path("/etc/filterd/filterd.toml")
+_FIXED = (
+    *("state_dir", "workers", "database.url", "proxy.listen", "web.listen"),
+    *("milter.listen", "milter.mode", "milter.group"),
+)
+
+
+def find_file(given: Path | None, *, system: bool = True) -> Path | None:
+    named = given or os.environ.get("FILTERD_CONFIG")
+    if named:
+        return Path(named)
+    try:
+        return SYSTEM_FILE if system and SYSTEM_FILE.exists() else None
+    except PermissionError:
+        return SYSTEM_FILE
+
+
+def load(path: Path | None) -> Settings:
+    """Read a settings file, or give the defaults. Paths in it are relative to its folder."""
+    if path is None:
+        return Settings()
+
+    def read_value(kind: type, value: object) -> object:
+        if not isinstance(value, str) or not value.strip() or "\0" in value:
+            raise TypeError("expected a text in quotes")
+        if kind is Path:
+            return path.absolute().parent / os.path.expanduser(value)
+        return Address.parse(value) if kind is Address else Network(value)
+
+    try:
+        document = tomllib.loads(decode(path.read_bytes()))
+        _fit_default_thresholds(document.get("thresholds"))
+        return msgspec.convert(document, Settings, dec_hook=read_value)
+    except OSError as error:
+        raise SettingsError(f"{path}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path}: not valid TOML: {error}") from None
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"{path}: {_explained(str(error))}") from None
+
+
+def reloaded(old: Settings, new: Settings) -> tuple[Settings, list[str]]:
+    """Return what a running daemon can take on of `new`, and the keys that need a restart."""
+    fixed = [key for key in _FIXED if _value(old, key) != _value(new, key)]
+    # Listeners stay open as they are, so their sections must stay too.
+    kept = {name: getattr(old, name) for name in ("state_dir", "workers", "database")}
+    if bool(old.active_proxy) != bool(new.active_proxy) or bool(old.milter) != bool(new.milter):
+        kept |= {"proxy": old.proxy, "milter": old.milter}
+    try:
+        merged: dict[str, Any] = msgspec.structs.asdict(new) | kept | {"web": new.web or old.web}
+        return Settings(**merged), fixed
+    except ValueError as error:
+        raise SettingsError(str(error)) from None
+
+
+def _value(settings: Settings, key: str) -> object:
+    name, _, inner = key.partition(".")
+    section = settings.active_proxy if name == "proxy" else getattr(settings, name)
+    return getattr(section, inner, None) if inner else section
+
+
+def _fit_default_thresholds(given: Any) -> None:
+    """A threshold that was left out gives way to a lower one above it."""
+    if isinstance(given, dict):
+        order = Thresholds.__struct_fields__
+        for name in ("spam", "unsure"):
+            above = [given.get(key) for key in order[order.index(name) + 1 :]]
+            shares = [v for v in above if isinstance(v, int | float) and 0 <= v <= 1]
+            given.setdefault(name, min([getattr(Thresholds(), name), *shares]))
+
+
+def keys(section: type[msgspec.Struct] = Settings, prefix: str = "") -> dict[str, Any]:
+    """Return the type of every setting and section, by its dotted name."""
+    found = {}
+    for item in msgspec.structs.fields(section):
+        found[prefix + item.name] = item.type
+        for kind in (item.type, *get_args(item.type)):
+            if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+                found |= keys(kind, f"{item.name}.")
+    return found
+
+
+def _explained(message: str) -> str:
+    cause, _, place = message.partition(" - at `$.")
+    key = place.rstrip("`")
+    if named := re.fullmatch(
+        r"Object (contains unknown|missing required) field `(.*)`", cause, re.S
+    ):
+        key = f"{key}.{named[2]}".lstrip(".")
+        if named[1] == "missing required":
+            return f"{key}: this setting is required"
+        misplaced = [known for known in keys() if known.rpartition(".")[2] == named[2]]
+        close = difflib.get_close_matches(key, misplaced or keys(), 1, 0 if misplaced else 0.6)
+        return f"{key}: unknown setting" + (f"; did you mean {close[0]}?" if close else "")
+    if cause.startswith("Invalid enum value"):
+        kind = keys()[key]
+        choices = get_args(get_args(kind)[0]) or get_args(kind)
+        cause = f"{cause.removeprefix('Invalid enum value ')} is none of {', '.join(choices)}"
+    return f"{key}: {cause[0].lower()}{cause[1:]}" if key else cause
