@@ -5,8 +5,10 @@ which is slow, and which deadlocks on libmilter's threads. Every index is checke
 function says why it need not be.
 """
 
+import pickle
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -15,12 +17,14 @@ import numba
 import numpy as np
 import xxhash
 from numba import extending
-from numba.core.caching import FunctionCache
+from numba.core import caching
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# These parts of Numba have no type annotations.
 _types: Any = numba.types
 _extending: Any = extending
+_caching: Any = caching
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
@@ -34,18 +38,26 @@ def _fingerprint() -> str:
 _FINGERPRINT = _fingerprint()
 
 
-class _Cache(FunctionCache):
-    """Loads machine code without first getting ready to compile, which takes 0.3 seconds."""
+class _Cache(_caching.FunctionCache):  # type: ignore[misc]
+    """Numba's cache, but a damaged file or a full disk costs only time."""
 
     def load_overload(self, sig: object, target_context: Any) -> Any:
+        # Numba would first get ready to compile, which takes 0.3 seconds.
         target_context.refresh = lambda: None
         try:
-            loaded = super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+            if loaded := super().load_overload(sig, target_context):
+                return loaded
+        except (EOFError, pickle.UnpicklingError):
+            with suppress(OSError):
+                self.flush()
         finally:
             del target_context.refresh
-        if loaded is None:
-            _explain_the_wait()
-        return loaded
+        _explain_the_wait()
+        return None
+
+    def save_overload(self, sig: object, data: object) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            super().save_overload(sig, data)
 
 
 @cache
@@ -57,7 +69,7 @@ def _explain_the_wait() -> None:
 def _entry(function: F, nogil: bool) -> F:
     function.__qualname__ += f"_{_FINGERPRINT}"  # the cache goes by this name
     dispatcher: Any = numba.njit(nogil=nogil, boundscheck=True, **_OPTIONS)(function)
-    dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
+    dispatcher._cache = _Cache(function)
     return cast(F, dispatcher)
 
 

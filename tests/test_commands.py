@@ -93,9 +93,10 @@ def test_unreadable_input_is_named_and_the_rest_goes_on(site, folder):
     done = site.attempt("train", "--ham", *(folder / name for name in names))
     assert done.status == 1
     causes = ("No such file", "empty", "gzip", "not mail", "no messages")
-    for line, name, cause in zip(done.err.splitlines(), names[:-1], causes, strict=True):
-        assert f"{folder / name}: " in line
-        assert cause in line
+    said = dict(line.split(": ", 2)[1:] for line in done.err.splitlines())
+    for name, cause in zip(names[:-1], causes, strict=True):
+        assert cause in said.pop(str(folder / name))
+    assert not said
     assert site.lessons() == {"ham": 1, "spam": 0}
 
 

@@ -41,13 +41,17 @@ print(len(seen.buffer))
     assert python(code) == "0"
 
 
-def test_a_change_in_another_file_is_compiled_in(folder):
+def test_a_damaged_or_outdated_cache_is_compiled_afresh(folder):
     package = shutil.copytree(
         Path(filterd.__file__).parent, folder / "filterd", ignore=shutil.ignore_patterns("*.nb?")
     )
     code = "from filterd.mail.links import link_hosts; print(*link_hosts(b'http://a_b'))"
     assert python(code, cwd=folder) == "a_b"
-    assert list(package.glob("mail/__pycache__/links.*.nbc"))
+    for pattern, size in (("*.nbc", 1000), ("*.nbi", 0)):
+        (cached,) = package.rglob(pattern)
+        cached.write_bytes(cached.read_bytes()[:size])
+        assert python(code, cwd=folder) == "a_b"
+        assert cached.stat().st_size > size
     helper = package / "mail/characters.py"
     helper.write_text(helper.read_text().replace('[ord("_")] = LETTER', '[ord("_")] = OTHER'))
     assert python(code, cwd=folder) == "a"

@@ -32,7 +32,7 @@ def test_with_few_lessons_it_does_not_guess(site):
 
 
 def test_spam_heavy_lessons_raise_the_bar_for_spam_but_not_without_end():
-    doubts = [training.doubt_from_imbalance(Totals(200, n)) for n in (100, 200, 400, 9000, 90_000)]
+    doubts = [training.doubts(Totals(200, n))[1] for n in (100, 200, 400, 9000, 90_000)]
     assert doubts == [0, 0, pytest.approx(1.8 * math.log(2)), 3.3, 3.3]
 
 

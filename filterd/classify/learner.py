@@ -19,7 +19,7 @@ Floats: TypeAlias = NDArray[np.float64]
 
 # A view learns when its margin is under 1, and then aims well past that. Aiming at 1 itself
 # makes more errors, and a fixed overshoot is unstable under wrong labels.
-AIM = 4.0
+_AIM = 4.0
 _REGULARISER = 0.03
 # A token's value is this plus the square of its lean, so that telling tokens learn faster.
 _BASE_VALUE = np.float32(0.3)
@@ -119,7 +119,7 @@ def _update(
         start, end = bounds[view], bounds[view + 1]
         scale, margin, _ = _sum_up(read, start, end)
         if sign * margin < bar:
-            _step(table, slots, read, start, end, scale, sign * max(AIM, bar) - margin)
+            _step(table, slots, read, start, end, scale, sign * max(_AIM, bar) - margin)
 
 
 @inner
@@ -164,10 +164,8 @@ def _sum_up(read: Table, start: int, end: int) -> tuple[float, float, float]:
     """Return one view's scale to unit length, its margin, and its mean signed square of leans."""
     length, margin, total = 1, 0, 0
     for offset in range(end - start):
-        weight, lean = (
-            read[_WEIGHTS, unsigned(start + offset)],
-            read[_LEANS, unsigned(start + offset)],
-        )
+        index = unsigned(start + offset)
+        weight, lean = read[_WEIGHTS, index], read[_LEANS, index]
         value = _value(lean)
         length += np.int32(value * value * _FIXED_POINT)  # type: ignore[assignment]
         margin += np.int32(value * weight * _FIXED_POINT)  # type: ignore[assignment]

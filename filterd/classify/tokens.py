@@ -151,6 +151,7 @@ def _split_words(data: bytes, at: int, end: int, hashes: Hashes, places: Slots, 
         code, size = character(data, at)
         kind = signed(_CHARACTERS[unsigned(code)]) if code < 0x10000 else code + _ALONE
         in_word = signed(_IN_WORD[unsigned(code)]) if code < 0x10000 else 0
+        # -1 inside a word, else 0: as a mask, it keeps the hash and the start or resets them.
         goes_on, last = in_word & last, in_word
         word = ((word ^ _SEED) & unsigned(goes_on) ^ _SEED ^ unsigned(kind)) * _PRIME
         began, at = at + (began - at & goes_on), at + size

@@ -64,14 +64,14 @@ class Supervisor:
         self._wakeups = socket.socketpair()
 
     def run(self) -> None:
-        # A process of its own fills the cache, since compiling leaves 45 MB behind.
-        compiling = _FORK.Process(target=warm_up)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        compiling = _FORK.Process(target=self._fill_cache, daemon=True)
         compiling.start()
+        compiling.join()
         self._wakeups[1].setblocking(False)
         signal.set_wakeup_fd(self._wakeups[1].fileno())
         for number in _SIGNALS:
             signal.signal(number, lambda *_: None)
-        compiling.join()
         warm_up()
         gc.collect()
         gc.freeze()  # keeps the loaded code in pages that all children share
@@ -90,6 +90,13 @@ class Supervisor:
         systemd.notify("STOPPING=1")
         self._stop()
         log.event("stopped")
+
+    def _fill_cache(self) -> None:
+        """Runs in a process of its own, because what compiling leaves in memory stays there."""
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        for _, listener in self._services:
+            listener.close()
+        warm_up()
 
     def _supervise(self) -> None:
         interval = min(_RESTART_SECONDS, (systemd.watchdog_seconds() or 60) / 3)

@@ -4,14 +4,14 @@ from filterd.classify.layout import CLASSIFIERS, SPAM
 from filterd.classify.model import Model
 from filterd.classify.tokens import tokenize
 from filterd.mail.reading import read_excerpt
-from filterd.smtp.framing import DataDecoder, encode_data
+from filterd.smtp.framing import encode_data, with_crlf
 
 _SAMPLE = b"Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: text/html\n\nWarm up"
 
 
 def warm_up() -> None:
     """Load or compile every function that a message may need."""
-    data = DataDecoder().feed(b"".join(encode_data([_SAMPLE])))
+    data = b"".join(encode_data([with_crlf(_SAMPLE)]))
     model, tokens = Model(), tokenize(read_excerpt(data).pack())
     model.learn(tokens, SPAM, None)
     for classifier in CLASSIFIERS:

@@ -36,9 +36,9 @@ _AUTHORED, _ROUTE, _LIST, _LEFT_OUT, _SUBJECT = range(5)
 _KINDS = vocabulary(["received"], _OF_LISTS, _IGNORED, *([name] for name in _LEADING))
 _LEADING_FIELD = re.compile(f"\n({'|'.join(_LEADING)}): (.*)", re.IGNORECASE | re.ASCII)
 
-# While fields are sorted, each leading one has a place of its own, and then each section.
+# While fields are sorted, each leading one has a place of its own at the start of the buffer.
 _PLACE = 4 * FIELD + 32
-_SECTIONS = len(_LEADING) * _PLACE
+_PLACES = len(_LEADING) * _PLACE
 _UNUSED = 0
 _SEPARATOR = SEPARATOR[0]
 
@@ -47,8 +47,8 @@ def read_fields(lines: bytes, tricks: set[str]) -> list[bytes]:
     """Return the subject, and the sections authored, route and lists."""
     if not lines.isascii() or lines.find(b"=?") >= 0:
         lines = _decoded(lines.decode(errors="replace"), tricks)
-    out = bytearray(_SECTIONS + 6 * len(lines) + 32)
-    start, end = _sort(lines, out)
+    out = bytearray(_PLACES + 6 * len(lines) + 32)
+    start, end = _write_sections(lines, out)
     return bytes(out[start:end]).split(SEPARATOR)
 
 
@@ -63,21 +63,30 @@ def _decoded(lines: str, tricks: set[str]) -> bytes:
 
 
 @compiled
-def _sort(lines: bytes, out: bytearray) -> tuple[int, int]:
+def _write_sections(lines: bytes, out: bytearray) -> tuple[int, int]:
     """Write the four sections with separators, and return where they start and end."""
-    route_start, lists_start = _SECTIONS + len(lines), _SECTIONS + 2 * len(lines)
-    at, others, route, lists = 0, _SECTIONS, route_start, lists_start
+    # The places are followed by room for the other authored fields, the route and the lists.
+    route, lists, start = _PLACES + len(lines), _PLACES + 2 * len(lines), _PLACES + 3 * len(lines)
+    others_end, route_end, lists_end = _sort(lines, out, route, lists)
+    _lead(out, 0, b"subject: ", 0, len(b"subject: "), len(b"subject: "))  # if there was none
+    authored = size = append(out, start, out, len(b"\nsubject: "), _end_of_place(out, 0))
+    for place in range(0, _PLACES, _PLACE):
+        size = append(out, size, out, place, _end_of_place(out, place))
+    size = _as_section(out, authored, append(out, size, out, _PLACES, others_end), AUTHORED)
+    size = _as_section(out, size, append(out, size, out, route, route_end), ROUTE)
+    return start, _as_section(out, size, append(out, size, out, lists, lists_end), LISTS)
+
+
+@inner
+def _sort(lines: bytes, out: bytearray, route_start: int, lists: int) -> tuple[int, int, int]:
+    """Put each field with its kind, after a line feed. Return where the three kinds end."""
+    at, others, route = 0, _PLACES, route_start
     while at < len(lines):
         colon = find_byte(lines, at, len(lines), ord(":"))
-        value, end = colon + 2, find_byte(lines, colon, len(lines), ord("\n"))
+        value, end = colon + len(b": "), find_byte(lines, colon, len(lines), ord("\n"))
         kind = look_up(lines, at, colon, _KINDS)
         if kind >= _SUBJECT:
-            place = (kind - _SUBJECT) * _PLACE
-            if out[place] == _UNUSED:
-                size = _append_name(out, place, lines, at, value)
-                append_byte(
-                    out, append_squeezed(out, size, lines, value, end, FIELD)[0], _SEPARATOR
-                )
+            _lead(out, (kind - _SUBJECT) * _PLACE, lines, at, value, end)
         elif kind == _ROUTE:
             stop = after_characters(lines, value, end, 2 * FIELD)
             if route > route_start or not is_local_hop(lines, value, stop):
@@ -89,17 +98,15 @@ def _sort(lines: bytes, out: bytearray) -> tuple[int, int]:
             size = append(out, size, lines, value, stop)
             others, lists = (others, size) if kind == _LIST else (size, lists)
         at = end + 1
+    return others, route, lists
 
-    start = _SECTIONS + 3 * len(lines)
-    if out[0] == _UNUSED:
-        append_byte(out, _append_name(out, 0, b"subject: ", 0, len(b"subject: ")), _SEPARATOR)
-    authored = append(out, start, out, len(b"\nsubject: "), _end_of_place(out, 0))
-    size = authored
-    for place in range(0, _SECTIONS, _PLACE):
-        size = append(out, size, out, place, _end_of_place(out, place))
-    size = _as_section(out, authored, append(out, size, out, _SECTIONS, others), AUTHORED)
-    size = _as_section(out, size, append(out, size, out, route_start, route), ROUTE)
-    return start, _as_section(out, size, append(out, size, out, lists_start, lists), LISTS)
+
+@inner
+def _lead(out: bytearray, place: int, lines: bytes, at: int, value: int, end: int) -> None:
+    if out[place] == _UNUSED:
+        size = _append_name(out, place, lines, at, value)
+        size, _ = append_squeezed(out, size, lines, value, end, FIELD)
+        append_byte(out, size, _SEPARATOR)
 
 
 @inner
