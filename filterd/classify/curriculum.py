@@ -9,9 +9,11 @@ once lessons taught in bulk or in long runs of one label add up to a twentieth o
 starts over with everything so far, the rest of that bulk included, in shuffled order.
 """
 
+import heapq
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple, Self
 
 _RECENT = 100  # half of the rehearsals are of this many newest lessons
@@ -35,6 +37,12 @@ class Step(NamedTuple):
     replaces: int | None
 
 
+class Plan(NamedTuple):
+    restarts: bool  # from an empty table
+    size: int
+    steps: Iterator[Step]  # made as they are taken, so that memory does not grow with the lessons
+
+
 class _Pool(NamedTuple):
     """The lessons of one class, in order. A key is 64 bits of identity, so it is as if random."""
 
@@ -52,6 +60,11 @@ class _Pool(NamedTuple):
     def without(self, seq: int) -> "_Pool":
         at = bisect_left(self.seqs, seq)
         return _Pool(self.seqs[:at] + self.seqs[at + 1 :], self.keys[:at] + self.keys[at + 1 :])
+
+    def by_key(self, size: int, label: int) -> Iterator[tuple[int, int, int]]:
+        """Give the key, sequence number and label of the first `size` lessons, sorted."""
+        order = array("I", sorted(range(size), key=self.keys.__getitem__))
+        return ((self.keys[at], self.seqs[at], label) for at in order)
 
     def pick(self, key: int) -> int | None:
         if not self.seqs:
@@ -88,11 +101,12 @@ class Curriculum:
         self._pools[label].add(seq, key)
         self.last = seq
 
-    def take(self) -> tuple[bool, list[Step]]:
-        """Return whether to start from an empty table, and the steps not yet taken."""
-        restart, steps = bool(self._to_shuffle), [*_shuffled(self._to_shuffle), *self._steps]
+    def take(self) -> Plan:
+        """Return the steps not yet taken."""
+        pools, steps = self._to_shuffle, self._steps
         self._to_shuffle, self._steps = [], []
-        return restart, steps
+        size = sum(size for _, size in pools) + len(steps)
+        return Plan(bool(pools), size, chain(_shuffled(pools), steps))
 
     def _starts_over(self, entry: Entry) -> bool:
         in_bulk = entry.batch == self._batch
@@ -110,12 +124,8 @@ class Curriculum:
 
 
 def _shuffled(pools: list[tuple[_Pool, int]]) -> Iterator[Step]:
-    lessons = sorted(
-        (key, seq, label)
-        for label, (pool, size) in enumerate(pools)
-        for key, seq in zip(pool.keys[:size], pool.seqs[:size], strict=True)
-    )
+    ordered = [pool.by_key(size, label) for label, (pool, size) in enumerate(pools)]
     seen = _Pool.empty(), _Pool.empty()
-    for key, seq, label in lessons:
+    for key, seq, label in heapq.merge(*ordered):
         yield Step(seq, label, seen[1 - label].pick(key), None)
         seen[label].add(seq, key)

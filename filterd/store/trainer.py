@@ -1,6 +1,7 @@
 """Bringing a model up to date with the lessons."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice, repeat
 from typing import TypeAlias
 
 from filterd.classify.curriculum import Curriculum, Step
@@ -9,10 +10,11 @@ from filterd.classify.tokens import Tokens, tokenize
 from filterd.store.lessons import Lessons, Position
 from filterd.store.table_file import Snapshot
 
-# Wraps long work, given its steps, to show how far it is.
-Progress: TypeAlias = Callable[[list[Step]], Iterable[Step]]
+# Wraps the numbers of the steps, to show how far long work is.
+Progress: TypeAlias = Callable[[range], Iterable[int]]
+_TokensBySeq: TypeAlias = dict[int, Tokens]
 
-_FETCHED_AT_ONCE = 400
+_FETCHED_AT_ONCE = 200
 
 
 class _LessonsRemovedError(Exception):
@@ -47,26 +49,26 @@ class Trainer:
         for entry in self._lessons.entries(curriculum.last, target.seq):
             curriculum.add(entry)
         self._check(target)
-        restart, steps = curriculum.take()
-        if restart:
+        restarts, size, steps = curriculum.take()
+        if restarts:
             model = Model(imported_table=model.imported_table, imported=model.imported)
-        for step, tokens in zip(progress(steps), self._tokens(steps, target), strict=True):
+        for _, (step, tokens) in zip(progress(range(size)), self._read(steps, target), strict=True):
             if step.replaces:
                 model.uncount(tokens[step.replaces], 1 - step.label)
             model.learn(tokens[step.seq], step.label, tokens.get(step.rehearses or 0))
         self._plan = target, curriculum
         return Snapshot(model, target)
 
-    def _tokens(self, steps: list[Step], target: Position) -> Iterator[dict[int, Tokens]]:
-        """Yield for each step a mapping that holds the tokens of the lessons it names."""
-        for start in range(0, len(steps), _FETCHED_AT_ONCE):
-            page = steps[start : start + _FETCHED_AT_ONCE]
+    def _read(self, steps: Iterator[Step], target: Position) -> Iterator[tuple[Step, _TokensBySeq]]:
+        """Yield each step with the tokens of the lessons that it names."""
+        while page := list(islice(steps, _FETCHED_AT_ONCE)):
             seqs = {seq for s in page for seq in (s.seq, s.rehearses, s.replaces) if seq}
             excerpts = self._lessons.excerpts(list(seqs))
             if len(excerpts) < len(seqs):
                 self._check(target)
             tokens = {seq: tokenize(packed) for seq, packed in excerpts.items()}
-            yield from [tokens] * len(page)
+            yield from zip(page, repeat(tokens))
+            tokens.clear()
 
     def _check(self, target: Position) -> None:
         if self._lessons.position().epoch != target.epoch:
