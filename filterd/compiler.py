@@ -1,8 +1,7 @@
 """How functions are compiled with Numba, and the few machine operations that they need.
 
 Compiled code allocates nothing: its caller passes the buffers. That spares reference counting,
-which is slow, and which deadlocks on libmilter's threads. Every index is checked, unless a
-function says why it need not be.
+which is slow. Every index is checked, except in `unchecked` functions.
 """
 
 import pickle

@@ -214,6 +214,23 @@ def test_an_exception_means_try_again(mta, trained, sink, name):
     assert sink.deliveries == []
 
 
+@only_postfix
+def test_numpy_does_not_run_in_libmilters_threads(mta, trained, sink):
+    """There it aborts Python 3.13, once a connection has moved to another thread."""
+    code = """
+import threading, filterd.cli.main, filterd.policy.policy as policy
+tokenize = policy.tokenize
+def watched(packed):
+    print("tokenized in", threading.current_thread().name, flush=True)
+    return tokenize(packed)
+policy.tokenize = watched
+filterd.cli.main.run()
+"""
+    trained.start(command=[sys.executable, "-c", code, *trained.command("serve")[3:]])
+    assert send(mta.port, HAM).startswith("250")
+    assert "tokenized in score_" in trained.log
+
+
 def test_without_the_extra_it_says_what_to_install(site):
     site.configure({"milter.listen": "127.0.0.1:0"})
     code = "import sys, filterd.cli.main as m; sys.modules['milter'] = None; m.run()"

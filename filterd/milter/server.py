@@ -5,6 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -49,6 +50,9 @@ def negotiate(context: Context, options: list[int]) -> int:
 class MilterServer:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
+        # libmilter moves a connection between its threads, and pymilter moves the interpreter's
+        # thread state along. NumPy then aborts Python 3.13, so scoring has threads of its own.
+        self._scoring = ThreadPoolExecutor(8, "score")
         self._in_flight: set[Transaction] = set()
         self._last_end = 0.0
         self._is_draining = False
@@ -121,7 +125,7 @@ class MilterServer:
         try:
             message.add_body(b"")
             envelope = message.envelope(_macro(context, "i"))
-            case = self._gate.examine(envelope, message.spool.read())
+            case = self._scoring.submit(self._gate.examine, envelope, message.spool.read()).result()
             outcome = "defer"
             try:
                 answer = self._act(context, message, case)
