@@ -78,9 +78,8 @@ def as_data(message: Mail) -> Data:
 
 
 def _excerpt(message: Mail) -> Excerpt:
-    from filterd.mail.reading import (
-        read_excerpt,  # loads the compiler, so not before its cache is set
-    )
+    # This loads the compiler, which must wait until its cache has been chosen.
+    from filterd.mail.reading import read_excerpt
 
     return read_excerpt(as_data(message))
 

@@ -45,11 +45,8 @@ def _survey(data: Data, header: Header, tricks: set[str]) -> tuple[list[Part], l
             readable.append(part)
         if len(notes) < 2 * _ATTACHMENTS:
             if name := form.filename:
-                name = (
-                    clean(name.encode(errors="replace"), FIELD, tricks)
-                    .lower()
-                    .replace(" ", "_")[-80:]
-                )
+                name = clean(name.encode(errors="replace"), FIELD, tricks)
+                name = name.lower().replace(" ", "_")[-80:]
                 notes += f"attachment:{name}", f"extension:{name.rpartition('.')[2]}"
             if name or not form.is_text:
                 notes.append(f"type:{form.media_type[:80]}")
@@ -71,9 +68,8 @@ def _read_text(parts: list[Part], tricks: set[str]) -> tuple[str, list[str], str
         decoded = part.text(share)
         source = text = decoded.encode(errors="replace")
         if part.form.is_html:
-            markup = markup or squeeze(
-                decoded[: 2 * MARKUP].encode(errors="replace"), MARKUP, set()
-            )
+            start = decoded[: 2 * MARKUP].encode(errors="replace")
+            markup = markup or squeeze(start, MARKUP, set())
             text = visible_text(source, tricks).encode()
         if text.find(_GTUBE) >= 0:
             tricks.add(GTUBE_NOTE)

@@ -101,7 +101,7 @@ class Session(SMTP):
         line = status.encode(errors="replace") if isinstance(status, str) else status
         transport = self._writer.transport
         transport.write(line + b"\r\n")
-        if transport.get_write_buffer_size() or transport.is_closing():
+        if transport.is_closing() or transport.get_write_buffer_size():
             await self._writer.drain()
         if self.transport and line.startswith(b"421"):
             self.transport.close()
