@@ -5,11 +5,7 @@ import sys
 
 import milter
 
-from filterd.milter.server import negotiate
-
-
-def carry_on(*_):
-    return milter.CONTINUE
+from filterd.milter.server import carry_on, negotiate
 
 
 def say_nothing(*_):

@@ -40,7 +40,6 @@ _WEIGHTS = np.array([_VOICES[view] for view in VIEWS]) * _CALIBRATION
 _IMPORT_HALF_LIFE = 50
 _IMPORT_SAY = 8.0
 
-_ONE_OF = Totals(ham=1), Totals(spam=1)
 _NO_TOKENS = Tokens(np.empty(0, np.uint32), np.zeros(1, np.int64))
 
 
@@ -85,11 +84,11 @@ class Model:
     def learn(self, tokens: Tokens, label: int, rehearsed: Tokens | None) -> None:
         """Learn a message, and go over an earlier one of the other class."""
         learner.learn(self.table, tokens, label, rehearsed or _NO_TOKENS, self.lessons, _WEIGHTS)
-        self.lessons = self.lessons.plus(_ONE_OF[label])
+        self._add_to_lessons(label, 1)
 
     def uncount(self, tokens: Tokens, label: int) -> None:
         learner.count(self.table, tokens.slots, label, -1.0)
-        self.lessons = self.lessons.plus(Totals(-1, 0) if label == HAM else Totals(0, -1))
+        self._add_to_lessons(label, -1)
 
     def add_imports(self, imports: Iterable[TermCounts]) -> None:
         for counts in imports:
@@ -101,6 +100,9 @@ class Model:
             table = np.minimum(table[:WORD_SLOTS], np.array(counts.messages, np.float32))
             self.imported_table = self.imported_table + table if any(self.imported) else table
             self.imported = self.imported.plus(counts.messages)
+
+    def _add_to_lessons(self, label: int, change: int) -> None:
+        self.lessons = self.lessons.plus(Totals(change, 0) if label == HAM else Totals(0, change))
 
     def _imported_voice(self, tokens: Tokens) -> float:
         if not any(self.imported):

@@ -1,12 +1,10 @@
 """`score` and `explain`."""
 
-import json
 import sys
 
 from filterd.cli.context import Context, in_batches, progress, say, say_json
 from filterd.mail.reading import read_excerpt
 from filterd.mail.text import printable
-from filterd.policy.decision import Decision
 from filterd.policy.desk import Explanation
 
 _WIDEST_CLUE = 90
@@ -17,18 +15,13 @@ def score(context: Context) -> None:
     messages = context.messages(context.arguments.paths)
     # On a terminal, the lines themselves show progress.
     shown = messages if sys.stdout.isatty() else progress(messages, "scoring")
-    line = _json_line if context.arguments.json else _plain_line
     for batch in in_batches(shown, lambda message: len(message.data)):
-        sources, contents = zip(*batch, strict=True)
-        print("\n".join(map(line, sources, policy.decide_all(contents))))
-
-
-def _plain_line(source: str, decision: Decision) -> str:
-    return f"{decision.indicator:.4f}\t{decision.verdict_text}\t{printable(source)}"
-
-
-def _json_line(source: str, decision: Decision) -> str:
-    return json.dumps({"source": source} | decision.as_json())
+        decisions = policy.decide_all([message.data for message in batch])
+        for (source, _), decision in zip(batch, decisions, strict=True):
+            if context.arguments.json:
+                say_json({"source": source} | decision.as_json())
+            else:
+                print(f"{decision.indicator:.4f}\t{decision.verdict_text}\t{printable(source)}")
 
 
 def explain(context: Context) -> None:

@@ -21,7 +21,8 @@ from filterd.mail.spans import (
 
 # What declarations may do, as bits.
 HIDES, DISPLAYS, MAKES_VISIBLE, SHRINKS, _SETS_DISPLAY = 1, 2, 4, 8, 16
-CLASS, ID, CLASS_AND_ID = 1, 2, 3
+# The groups of `hidden_names` are classes, ids, and names that are both.
+CLASS_AND_ID = 3
 
 IN_IDENTIFIER = byte_set(ascii_letters + digits + "_-")
 _DISPLAY, _VISIBILITY, _OPACITY, _FONT_SIZE = range(1, 5)
@@ -102,10 +103,11 @@ def _append_rules(out: bytearray, size: int, css: bytes, at: int, end: int) -> i
             depth += 1
             close = skip(css, brace + 1, end, _NOT_BRACE)
             found = effects(css, brace + 1, close) if peek(css, close) != ord("{") else 0
+            hides = found & HIDES != 0
             # A rule inside another, such as @media, holds only for some readers.
-            if depth == 1 if found & HIDES else found & _SETS_DISPLAY != 0:
+            if (hides and depth == 1) or (not hides and found & _SETS_DISPLAY != 0):
                 size = append(out, size, css, max(at, brace - _LONGEST_SELECTORS), brace)
-                size = append_byte(out, size, ord("-") if found & HIDES else ord("+"))
+                size = append_byte(out, size, ord("-") if hides else ord("+"))
                 size = append_byte(out, size, ord("}"))
         at = brace + 1
     return size

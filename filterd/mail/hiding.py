@@ -6,9 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from filterd.compiler import inner
-from filterd.mail import css
 from filterd.mail.characters import BLANK, NOT_SPACE, SPACE, kind_at, lower, peek
-from filterd.mail.css import DISPLAYS, HIDES, IN_IDENTIFIER, MAKES_VISIBLE, SHRINKS, effects
+from filterd.mail.css import (
+    CLASS_AND_ID,
+    DISPLAYS,
+    HIDES,
+    IN_IDENTIFIER,
+    MAKES_VISIBLE,
+    SHRINKS,
+    effects,
+)
 from filterd.mail.markup import (
     CLOSING,
     OPENING,
@@ -32,7 +39,7 @@ _ELEMENTS = vocabulary(
     ["table"],
 )
 _STYLE = 3
-_ATTRIBUTES = vocabulary(["class"], ["id"], ["style"])
+_ATTRIBUTES = vocabulary(["class"], ["id"], ["style"])  # numbered as in `hidden_names`
 _LONGEST_TAG = 2000
 
 
@@ -41,11 +48,12 @@ def new_tally() -> Tally:
 
 
 @inner
-def hidden_until(html: bytes, tag: int, content: int, names: Vocabulary, tally: Tally) -> int:
+def hidden_until(
+    html: bytes, tag: int, name_end: int, content: int, names: Vocabulary, tally: Tally
+) -> int:
     """Return where what an opening tag hides ends: at `content` if nothing, or NEVER_CLOSED."""
-    name, name_end = name_of(html, tag)
     found = _effects_of_tag(html, name_end, min(content, name_end + _LONGEST_TAG), names)
-    if not found & (HIDES | SHRINKS) or look_up(html, name, name_end, _ELEMENTS) == _VOID:
+    if not found & (HIDES | SHRINKS) or look_up(html, tag + 1, name_end, _ELEMENTS) == _VOID:
         return content
     if found & HIDES and not found & DISPLAYS:
         return _element_end(html, tag, content, tally)
@@ -91,7 +99,7 @@ def _is_named(html: bytes, at: int, end: int, attribute: int, names: Vocabulary)
     while at < end:
         stop = skip(html, at, end, NOT_SPACE)
         group = look_up(html, at, stop, names)
-        if group == attribute or group == css.CLASS_AND_ID:
+        if group in (attribute, CLASS_AND_ID):
             return True
         at = stop + 1
     return False

@@ -58,7 +58,7 @@ def _shown(html: bytes, names: Vocabulary, tally: Tally, out: bytearray) -> tupl
                 size = append_byte(out, size, ord(" "))
             if kind == OPENING and start >= judged and at > name_end + 1:
                 # What was searched for an element's end is not searched again.
-                judged = hidden_until(html, start, at, names, tally)
+                judged = hidden_until(html, start, name_end, at, names, tally)
                 if judged == NEVER_CLOSED:
                     judged = len(html)
                 elif stays_hidden(html, start, at, judged):

@@ -37,7 +37,7 @@ class _Connection:
     message: Transaction | None = None
 
 
-def carry_on(_: Context) -> int:
+def carry_on(*_: object) -> int:
     return int(milter.CONTINUE)
 
 
