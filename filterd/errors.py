@@ -34,3 +34,10 @@ class MissingExtraError(SettingsError):
             f"{setting} needs the extra `{extra}`: {first}"
             f'run `pip install ".[{extra}]"` in filterd\'s source folder'
         )
+
+
+class NoSuchGroupError(SettingsError):
+    def __init__(self, group: str) -> None:
+        super().__init__(
+            f"milter.group: there is no group {group!r}; name the MTA's, such as postfix"
+        )

@@ -92,7 +92,7 @@ def test_unreadable_input_is_named_and_the_rest_goes_on(site, folder):
     names = ("missing", "empty", "packed", "image", "void", "good")
     done = site.attempt("train", "--ham", *(folder / name for name in names))
     assert done.status == 1
-    causes = ("No such file", "empty", "gzip", "not mail", "no messages")
+    causes = ("No such file", "empty", "gzip", "not mail", "no messages in this folder; name one")
     said = dict(line.split(": ", 2)[1:] for line in done.err.splitlines())
     for name, cause in zip(names[:-1], causes, strict=True):
         assert cause in said.pop(str(folder / name))

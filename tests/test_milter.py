@@ -183,7 +183,7 @@ def test_the_socket_has_its_mode_and_group(mta, trained):
     shutil.chown(os.path.dirname(path), group="root")
     os.chmod(os.path.dirname(path), 0o755)
     trained.configure({"milter.group": "no-such-group"})
-    assert "there is no group 'no-such-group'" in trained.attempt("check").err
+    assert "there is no group 'no-such-group'; name the MTA's" in trained.attempt("check").err
     trained.configure({"milter.group": "postfix", "milter.mode": "0620"}).start()
     status = os.stat(path)
     assert (stat.S_IMODE(status.st_mode), grp.getgrgid(status.st_gid).gr_name) == (0o620, "postfix")

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from filterd.cli.context import Context, say, say_json
-from filterd.errors import InputError, MissingExtraError, SettingsError
+from filterd.errors import InputError, MissingExtraError, NoSuchGroupError, SettingsError
 from filterd.policy.status import read_status
 from filterd.settings import Milter
 from filterd.store.backup import restore_backup, write_backup
@@ -95,6 +95,6 @@ def _check_milter(milter: Milter) -> None:
     if not importlib.util.find_spec("milter"):
         raise MissingExtraError("[milter]", "milter")
     if milter.group and milter.group not in {group.gr_name for group in grp.getgrall()}:
-        raise SettingsError(f"milter.group: there is no group {milter.group!r}")
+        raise NoSuchGroupError(milter.group)
     if milter.listen.path and not (folder := Path(milter.listen.path).parent).is_dir():
         raise SettingsError(f"milter.listen: the folder {folder} does not exist; create it")

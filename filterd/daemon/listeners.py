@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 
 from filterd import limits
 from filterd.address import Address
-from filterd.errors import SettingsError, UnavailableError
+from filterd.errors import NoSuchGroupError, SettingsError, UnavailableError
 
 BACKLOG = 1024
 
@@ -52,7 +52,7 @@ def set_access(path: str, mode: str, group: str | None) -> None:
         try:
             shutil.chown(path, group=group)
         except LookupError:
-            raise SettingsError(f"milter.group: there is no group {group!r}") from None
+            raise NoSuchGroupError(group) from None
         except PermissionError:
             raise SettingsError(
                 f"milter.group: filterd's user is not in the group {group!r}; add it there,"

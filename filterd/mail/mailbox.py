@@ -63,7 +63,7 @@ class Reader:
             found = True
             yield message
         if not found:
-            self.problem(f"{path}: no messages in this folder")
+            self.problem(f"{path}: no messages in this folder; name one that holds mail")
 
     def read_file(self, path: str, *, may_be_mbox: bool) -> Iterator[Message]:
         try:
