@@ -25,6 +25,10 @@ _CHUNK = 1024 * 1024
 # How long a release locks a message. After a crash, the lock ends by this timeout.
 CLAIM_SECONDS = 600
 _COLUMNS = "id, received, size, indicator, verdict, subject, refusal, envelope, unconfirmed"
+_INSERTED = (
+    "id, received, size, indicator, verdict, subject, search,"
+    " identity, refusal, claimed_until, envelope, unconfirmed"
+)
 _MARKER = "releasing"
 _CONSOLE = "the console"  # who acts, if no user of a command does
 _UNFINISHED = "outcome unknown: the release is under way, or was cut short"
@@ -118,7 +122,7 @@ class Quarantine:
                 raise UnavailableError(
                     "the quarantine is full; delete messages or raise quarantine.max_megabytes"
                 )
-            self._db.run(f"INSERT INTO messages VALUES ({marks(row)})", *row)
+            self._db.run(f"INSERT INTO messages ({_INSERTED}) VALUES ({marks(row)})", *row)
             # One statement for each chunk, because the timeout applies to each statement.
             for number, start in enumerate(range(0, len(data), _CHUNK)):
                 chunk = data[start : start + _CHUNK]
