@@ -37,6 +37,9 @@ class Excerpt(NamedTuple):
     notes: bytes = b""  # `kind:value` words for link hosts, attachments and disguises
     markup: bytes = b""  # the first tags of HTML, and its first text
     rest: bytes = b""  # all other text: hidden, in another alternative, or further down
+    # What the checks found on arrival, as words such as `spf:pass dmarc:fail auth:example.com`.
+    # Empty if nothing was checked. The reader never fills it, so no sender can write it.
+    facts: bytes = b""
 
     def pack(self) -> bytes:
         return _SEPARATOR.join(self)

@@ -91,6 +91,7 @@ class _Reader:
             "notes": self.all_notes(),
             "markup": self.markup,
             "rest": rest,
+            "facts": "",
         }
         return Excerpt._make(
             [sections[name].encode("utf-8", "replace") for name in Excerpt._fields]
