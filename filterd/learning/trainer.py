@@ -1,9 +1,12 @@
 """Bringing a model up to date with the lessons."""
 
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, repeat
 from typing import TypeAlias
 
+from filterd.classify.layout import HAM, SPAM
 from filterd.classify.model import Model
 from filterd.learning.order import Step, TrainingOrder
 from filterd.mail.excerpt import Excerpt
@@ -15,9 +18,17 @@ Progress: TypeAlias = Callable[[range], Iterable[int]]
 _BySeq: TypeAlias = dict[int, Excerpt]
 
 _FETCHED_AT_ONCE = 200
+# So many lessons are learned in a small part of a second. More is a derivation.
+_BRIEF = 500
+# In place of the epoch, this marks a table that is not a function of the lessons.
+_PROVISIONAL = "provisional"
 
 
 class _LessonsRemovedError(Exception):
+    pass
+
+
+class _TooManyStepsError(Exception):
     pass
 
 
@@ -26,30 +37,74 @@ class Trainer:
         self._lessons = lessons
         # The order is kept between calls, with the position that it has planned up to.
         self._plan: tuple[Position, TrainingOrder] | None = None
+        self._too_far_behind: Position | None = None
 
     def advance(self, snapshot: Snapshot | None, progress: Progress = iter) -> Snapshot:
         """Learn what `snapshot` lacks. Its model may be changed, so it must not be in use."""
         while True:
+            target = self._lessons.position()
+            if snapshot and snapshot.position == target:
+                return snapshot
+            if not snapshot or not _leads_to(snapshot.position, target):
+                snapshot = Snapshot(Model(), Position(target.epoch, 0))
+                snapshot.model.add_imports(counts for _, counts in self._lessons.imports())
             try:
-                return self._advance(snapshot, progress)
+                return self._learn(snapshot, target, progress)
             except _LessonsRemovedError:
                 snapshot = None
 
-    def _advance(self, snapshot: Snapshot | None, progress: Progress) -> Snapshot:
+    def advance_briefly(self, snapshot: Snapshot | None) -> Snapshot | None:
+        """As `advance`, but return None if it would take long."""
         target = self._lessons.position()
         if snapshot and snapshot.position == target:
             return snapshot
-        if not snapshot or snapshot.position.epoch != target.epoch or snapshot.position > target:
-            snapshot = Snapshot(Model(), Position(target.epoch, 0))
-            snapshot.model.add_imports(counts for _, counts in self._lessons.imports())
-        model, position = snapshot
+        if not snapshot or not _leads_to(snapshot.position, target):
+            is_small = target.seq <= _BRIEF and not any(self._lessons.totals()[1])
+            return self.advance(None) if is_small else None
+        if snapshot.position == self._too_far_behind:
+            return None
+        try:
+            return self._learn(snapshot, target, iter, _BRIEF)
+        except _TooManyStepsError:
+            self._too_far_behind = snapshot.position
+        except _LessonsRemovedError:
+            pass
+        return None
 
+    def advance_provisionally(self, snapshot: Snapshot) -> Snapshot:
+        """Learn new lessons on top of a table that has to be derived afresh, to serve until then.
+
+        Whole mailboxes are left to the derivation, since unshuffled they would tilt the table.
+        """
+        model, position = snapshot
+        last = self._lessons.position().seq
+        entries = list(self._lessons.entries(position.seq, last))
+        sizes = Counter(entry.batch for entry in entries)
+        entries = [entry for entry in entries if sizes[entry.batch] <= _BRIEF][-_BRIEF:]
+        if not entries and position.seq <= last:  # `restore` may take the numbers back
+            return snapshot
+        newest = [self._lessons.search.undoubted(k, len(entries), newest=True) for k in (HAM, SPAM)]
+        excerpts = self._lessons.excerpts([*(x.seq for x in entries), *newest[HAM], *newest[SPAM]])
+        for entry in entries:
+            # A replaced lesson stays counted, because this table may never have counted it.
+            if excerpt := excerpts.get(entry.seq):
+                others = newest[1 - entry.label]
+                rehearsed = excerpts.get(others[entry.seq % len(others)]) if others else None
+                model.learn(excerpt, entry.label, rehearsed)
+        return Snapshot(model, Position(_PROVISIONAL, last))
+
+    def _learn(
+        self, snapshot: Snapshot, target: Position, progress: Progress, most: float = math.inf
+    ) -> Snapshot:
+        model, position = snapshot
         plan, self._plan = self._plan, None
         order = plan[1] if plan and plan[0] == position else TrainingOrder(position.seq)
         for entry in self._lessons.entries(order.last, target.seq):
             order.add(entry)
         self._check(target)
         restarts, size, steps = order.take()
+        if size > most:
+            raise _TooManyStepsError
         if restarts:
             model = Model(imported_table=model.imported_table, imported=model.imported)
         for _, (step, excerpts) in zip(
@@ -73,3 +128,7 @@ class Trainer:
     def _check(self, target: Position) -> None:
         if self._lessons.position().epoch != target.epoch:
             raise _LessonsRemovedError
+
+
+def _leads_to(position: Position, target: Position) -> bool:
+    return position.epoch == target.epoch and position.seq <= target.seq
