@@ -84,6 +84,15 @@ _FORMAT_2 = (
         OR batch IN (SELECT batch FROM lessons GROUP BY batch HAVING count(*) = 1)""",
     # A JSON list of the RCPT arguments that a release may have reached without our learning so.
     "ALTER TABLE messages ADD COLUMN unconfirmed TEXT NOT NULL DEFAULT '[]'",
+    # When the console deleted a message, which can be undone for a while; 0 for one that is held.
+    "ALTER TABLE messages ADD COLUMN deleted DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "CREATE INDEX messages_by_deletion ON messages (deleted, received)",
+    # 1 for the copy that `filterd dev` keeps of mail that it has relayed.
+    "ALTER TABLE messages ADD COLUMN forwarded INTEGER NOT NULL DEFAULT 0",
+    # The From field, and the identity of a lesson on it. `Quarantine.reindex` fills them in.
+    "ALTER TABLE messages ADD COLUMN author TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE messages ADD COLUMN lesson_identity TEXT NOT NULL DEFAULT ''",
+    "CREATE INDEX messages_to_reindex ON messages (id) WHERE lesson_identity = ''",
     # What commands did to the quarantine, until a daemon has logged it. `fields` is JSON.
     """CREATE TABLE events (
         id TEXT PRIMARY KEY, happened DOUBLE PRECISION NOT NULL,
