@@ -64,6 +64,7 @@ class Filter:
     def forget(self, message: Mail) -> bool:
         """Erase what a message taught, and return whether it was known."""
         known, _ = self._learning.forget([as_data(message)])
+        self._learning.table.want_final()
         return bool(known)
 
     def close(self) -> None:
@@ -88,4 +89,7 @@ def teach(learning: Learning, ham: Iterable[Mail], spam: Iterable[Mail]) -> int:
     taught = learning.teach_in_bulk(
         x for k, v in zip(LABELS, (ham, spam), strict=True) for x in lessons(k, v)
     )
-    return sum(outcome in ("learned", "relabelled") for _, outcome in taught)
+    learned = sum(outcome in ("learned", "relabelled") for _, outcome in taught)
+    if learned > 1:
+        learning.table.want_final()
+    return learned

@@ -141,7 +141,7 @@ class Learning:
         return outcomes
 
     def _judge(self) -> Judge:
-        return Judge(self._settings, self._lessons, self.table.latest())
+        return Judge(self._settings, self._lessons, self.table.latest(provisional=True))
 
     def _release_borne_out(self, correctors: set[tuple[str, int]]) -> None:
         """Let in waiting reports of mail that other users' reports have put beyond doubt."""

@@ -40,7 +40,7 @@ class OnDemand:
 
     def scorer(self) -> Scorer:
         """Return a scorer that knows every lesson so far."""
-        model = self._learning.table.latest()
+        model = self._learning.table.latest(provisional=True)
         return Scorer(self._settings, lambda: model)
 
     def correct(self, lesson: Lesson) -> Correction:
@@ -50,6 +50,6 @@ class OnDemand:
         return Correction(outcome, before, self.scorer().decide_excerpt(lesson.excerpt))
 
     def explain(self, excerpt: Excerpt) -> Explanation:
-        model = self._learning.table.latest()
+        model = self._learning.table.latest(provisional=True)
         decision = Scorer(self._settings, lambda: model).decide_excerpt(excerpt)
         return Explanation(decision, evidence.gather(model, excerpt, self._settings.classifier))

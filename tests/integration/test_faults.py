@@ -101,6 +101,8 @@ def test_kill_9_under_load_while_training_and_rebuilding(stored, sink, mailboxes
             more_accepted(replies)
     assert_none_lost(stored, sink, replies)
     assert stored.lessons()["spam"] == 124
+    with stored.learning() as learning:
+        eventually(lambda: not learning.table.is_behind(), 60)
     indicator = stored.score(SPAM)["indicator"]
     stored.run("rebuild")
     assert stored.score(SPAM)["indicator"] == indicator

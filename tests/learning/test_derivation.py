@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from filterd import api
 from filterd.classify.terms import read_terms
 from filterd.errors import UnavailableError
 from filterd.learning import trainer
@@ -197,3 +198,26 @@ def test_a_derivation_that_fails_is_reported_and_not_repeated_at_once(large, mon
 
         eventually(has_failed_often)
     assert (len(attempts), set(said)) == (1, {"no room"})
+
+
+def test_commands_score_and_teach_during_a_derivation(large):
+    with large.learning() as learning:
+        forget(learning)
+    with halted_derivation(large):
+        assert large.score(NEW)["indicator"] < 0.5
+        large.run("train", "--spam", "-", stdin=NEW)
+        assert large.score(NEW)["indicator"] > 0.5
+        assert large.json("explain", "-", stdin=NEW)[0]["indicator"] > 0.5
+        large.run("train", "--user", "a@example.org", "--ham", "-", stdin=made_up("ham", 9001))
+
+
+def test_a_program_sees_its_own_changes_in_full_beside_a_daemon(large):
+    with (
+        large.learning() as daemon,
+        daemon.table.claim_derivations(),
+        api.Filter(config=large.config) as program,
+    ):
+        program.train(spam=[NEW, *(made_up("spam", 1000 + n) for n in range(600))])
+        assert program.score(NEW).indicator > 0.5
+        program.forget(NEW)
+        assert program.score(NEW).indicator < 0.5
