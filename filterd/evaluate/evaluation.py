@@ -6,13 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from filterd.checks.facts import NO_FACTS
 from filterd.classify.layout import Label
 from filterd.classify.measures import Scores
 from filterd.learning.learning import Learning
 from filterd.learning.lesson import Lesson
 from filterd.learning.trainer import Trainer
+from filterd.mail.excerpt import Excerpt
 from filterd.pipeline.scorer import Scorer
-from filterd.policy.decision import Action, Verdict
+from filterd.policy.decision import NO_EXCERPT, Action, Verdict
+from filterd.policy.rules import ContentScore, decide
 from filterd.settings import Settings
 from filterd.store.database import Database
 from filterd.store.engines import Sqlite
@@ -26,6 +29,7 @@ class Result(NamedTuple):
     score: float  # log-odds
     verdict: Verdict
     action: Action
+    content: ContentScore = ContentScore(NO_EXCERPT)  # to decide again, at other thresholds
 
 
 class Evaluation:
@@ -36,15 +40,19 @@ class Evaluation:
         self.learning = Learning(settings, lessons)
         self._trainer = Trainer(lessons)  # in place of `learning.table`, which is the site's file
         self._snapshot = self._trainer.advance(None)
+        self._thresholds = settings.thresholds
         self._scorer = Scorer(settings, lambda: self._snapshot.model)
 
     def test(self, lesson: Lesson) -> Result:
         label, excerpt, source, *_ = lesson
         self._snapshot = self._trainer.advance(self._snapshot)
-        decision = self._scorer.decide_excerpt(excerpt)
+        content = self._scorer._score_excerpt(excerpt)
+        # A result must not keep the message's text alive, nor the table through the clues.
+        content = content._replace(excerpt=Excerpt(notes=excerpt.notes), clues=list)
+        decision = decide(content, NO_FACTS, self._thresholds)
         score = min(decision.log_odds, sys.float_info.max)
         subject = excerpt.subject.decode()
-        return Result(label, source, subject, score, decision.verdict, decision.action)
+        return Result(label, source, subject, score, decision.verdict, decision.action, content)
 
     def run(self, lessons: Iterable[Lesson]) -> list[Result]:
         results = []

@@ -1,20 +1,22 @@
 """The figures of an evaluation."""
 
-import math
-from collections import Counter
 from typing import NamedTuple
 
-import numpy as np
+import msgspec
 
 from filterd.classify import measures, odds
 from filterd.classify.layout import LABELS
 from filterd.errors import InputError
 from filterd.evaluate.evaluation import Result, by_label
+from filterd.evaluate.thresholds import SPAM_LOSS, Outcomes, advise, outcomes
 from filterd.mail.text import printable
 from filterd.policy.decision import VERDICTS
+from filterd.settings import Settings, Thresholds
 
-# A filter in use is past its first lessons, so thresholds are judged without them.
+# A filter in use is past its first lessons, so thresholds are judged without them. The warm-up
+# takes this many messages and this many of each class, but a quarter where there is less mail.
 WARM_UP = 1000
+_WARM_UP_OF_EACH = 100
 _MISTAKES = 10
 
 
@@ -23,72 +25,106 @@ class Summary(NamedTuple):
     spam: int
     roc_error: float
     roc_error_interval: tuple[float, float]
+    warm_up: int  # the figures below are of the messages after these
+    roc_error_after_warm_up: float
     spam_missed_at_ham_lost: dict[str, float]
-    warm_up: int
-    outcomes: dict[str, dict[str, int]]  # by label: verdicts and actions after the warm-up
+    configured: dict[str, float]
+    outcomes: Outcomes
     ham_loss: float
     suggested: dict[str, float]
+    suggested_outcomes: Outcomes
+    warnings: list[str]
+    notes: list[str]
     mistakes: list[dict[str, object]]
 
     def lines(self) -> list[str]:
         low, high = self.roc_error_interval
-        lines = [
+        ham, spam = (total(self.outcomes[label]) for label in LABELS)
+        configured = ", ".join(f"{name} {value:g}" for name, value in self.configured.items())
+        return [
             f"{self.ham} ham and {self.spam} spam, each scored and then learned",
             f"(1-ROCA)%: {self.roc_error:.4f} (95% interval {low:.4f} to {high:.4f})",
-            *(
-                f"Spam missed at {lost}% ham lost: {missed:.2f}%"
-                for lost, missed in self.spam_missed_at_ham_lost.items()
-            ),
             "",
-            "At the configured thresholds"
-            + (f", after the first {self.warm_up} messages:" if self.warm_up else ":"),
-        ]
-        for label, counts in self.outcomes.items():
-            total = sum(counts[verdict] for verdict in VERDICTS)
-            shares = [f"{name} {n} ({n / total:.2%})" for name, n in counts.items()]
-            lines.append(f"  {label + ':':6}{', '.join(shares)}")
-        return [
-            *lines,
+            f"The rest is measured on the {ham} ham and {spam} spam"
+            + (f" after the first {self.warm_up} messages." if self.warm_up else "."),
+            f"(1-ROCA)% of these: {self.roc_error_after_warm_up:.4f}",
             "",
-            f"To call at most {self.ham_loss:g}% of this ham spam, and 1% of this spam ham:",
+            f"At the configured thresholds ({configured}):",
+            *_table(self.outcomes),
+            "",
+            f"Aiming to call at most {self.ham_loss:g}% of ham spam, and {SPAM_LOSS}% of spam ham,"
+            " make this the whole section:",
             "  [thresholds]",
             *(f"  {name} = {value}" for name, value in self.suggested.items()),
+            "",
+            "At the suggested thresholds:",
+            *_table(self.suggested_outcomes),
+            *([""] if self.notes or self.warnings else []),
+            *self.notes,
+            *(f"Warning: {warning}" for warning in self.warnings),
         ]
 
 
-def summarize(results: list[Result], ham_loss: float) -> Summary:
+def total(counts: dict[str, int]) -> int:
+    return sum(counts[verdict] for verdict in VERDICTS)
+
+
+def _table(by_label: Outcomes) -> list[str]:
+    return [
+        f"  {label + ':':6}"
+        + ", ".join(f"{name} {n} ({n / total(counts):.2%})" for name, n in counts.items())
+        for label, counts in by_label.items()
+    ]
+
+
+def summarize(results: list[Result], ham_loss: float, settings: Settings) -> Summary:
     ham, spam = by_label(results)
     if not len(ham) or not len(spam):
         raise InputError(f"found {len(ham)} ham and {len(spam)} spam; measuring needs both")
-    warm_up = min(WARM_UP, len(results) // 4)
-    if len({result.label for result in results[warm_up:]}) < len(LABELS):
-        warm_up = 0
+    warm_up = _warm_up(results)
+    measured = results[warm_up:]
+    later_ham, later_spam = by_label(measured)
+    suggested, warnings, notes = advise(measured, ham_loss, settings)
+    if not warm_up:
+        # Most of these scores are of a filter that knew one class at most.
+        suggested, notes = Thresholds(), []
+        warnings = [
+            "one class ends before the other is known, so these figures say nothing about a"
+            " trained filter, and the suggestion is the defaults. Give ham and spam of one period."
+        ]
+    elif settings.classifier != "ensemble":
+        notes.append(f'These thresholds are for classifier = "{settings.classifier}" alone.')
     return Summary(
         len(ham),
         len(spam),
         measures.roc_error(ham, spam),
         measures.roc_error_interval(ham, spam),
-        {f"{lost:g}": measures.spam_missed(ham, spam, lost) for lost in (0.1, 1)},
         warm_up,
-        {label: _outcomes([r for r in results[warm_up:] if r.label == label]) for label in LABELS},
+        measures.roc_error(later_ham, later_spam),
+        {f"{lost:g}": measures.spam_missed(later_ham, later_spam, lost) for lost in (0.1, 1)},
+        _given(settings.thresholds),
+        outcomes(measured, settings.thresholds),
         ham_loss,
-        _suggested(results[warm_up:], ham_loss),
-        _mistakes(results[warm_up:]),
+        _given(suggested),
+        outcomes(measured, suggested),
+        warnings,
+        notes,
+        _mistakes(measured),
     )
 
 
-def _outcomes(results: list[Result]) -> dict[str, int]:
-    verdicts = Counter(result.verdict for result in results)
-    actions = Counter(result.action for result in results if result.action != "deliver")
-    return {str(k): n for k, n in (*((v, verdicts[v]) for v in VERDICTS), *actions.items())}
+def _warm_up(results: list[Result]) -> int:
+    """Return how many messages only teach, or 0 if that would leave a class with none to judge."""
+    places = [[at for at, r in enumerate(results) if r.label == label] for label in LABELS]
+    of_each = min(_WARM_UP_OF_EACH, max(min(map(len, places)) // 4, 1))
+    both_known = max(own[of_each - 1] for own in places) + 1
+    first_to_end = min(own[-1] for own in places)
+    ends = max(both_known, min(WARM_UP, len(results) // 4)), both_known
+    return next((end for end in ends if end <= first_to_end), 0)
 
 
-def _suggested(results: list[Result], ham_loss: float) -> dict[str, float]:
-    ham, spam = by_label(results)
-    cut = odds.probability(measures.cut_for(ham, ham_loss))
-    threshold = min(1.0, max(0.5, math.floor(cut * 10**6 + 1) / 10**6))
-    unsure = math.floor(odds.probability(float(np.sort(spam)[len(spam) // 100])) * 10**4) / 10**4
-    return {"unsure": min(unsure, 0.5), "spam": threshold}
+def _given(thresholds: Thresholds) -> dict[str, float]:
+    return {k: v for k, v in msgspec.structs.asdict(thresholds).items() if v is not None}
 
 
 def _mistakes(results: list[Result]) -> list[dict[str, object]]:
