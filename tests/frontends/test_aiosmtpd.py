@@ -22,7 +22,6 @@ OVERRIDDEN = {
 ATTRIBUTES = {
     "_reader": "_handle_client",
     "_writer": "push",
-    "_smtp_methods": "_handle_client",
     "_timeout_duration": "__init__",
     "_timeout_handle": "connection_lost",
 }

@@ -7,15 +7,20 @@ import asyncio
 import ssl
 import time
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from aiosmtpd.smtp import SMTP, AuthResult
+from aiosmtpd.smtp import SMTP
 
 from filterd import limits
 
 _READ_SIZE = 64 * 1024
+
+
+class _CommandLimits(dict[str, int]):
+    def __missing__(self, command: str) -> int:
+        # AUTH may bring a long token (RFC 4954 4).
+        return 12288 if command == "AUTH" else limits.COMMAND_LENGTH
 
 
 class SmtpProtocol(SMTP, ABC):
@@ -23,11 +28,9 @@ class SmtpProtocol(SMTP, ABC):
 
     line_length_limit = _READ_SIZE  # also how much the stream buffers
     command_size_limit = limits.COMMAND_LENGTH
-    command_size_limits = defaultdict(lambda: limits.COMMAND_LENGTH)  # noqa: RUF012
+    command_size_limits = _CommandLimits()
 
-    def __init__(
-        self, hostname: str, tls: ssl.SSLContext | None, timeout: float, *, accepts_auth: bool
-    ) -> None:
+    def __init__(self, hostname: str, tls: ssl.SSLContext | None, timeout: float) -> None:
         self.is_working = False  # the client is waiting for us, so it is not idle
         self._deadline = 0.0
         super().__init__(
@@ -37,12 +40,8 @@ class SmtpProtocol(SMTP, ABC):
             ident="ESMTP filterd",
             tls_context=tls,
             timeout=timeout,
-            auth_require_tls=False,
-            authenticator=lambda *_: AuthResult(success=True),
             loop=asyncio.get_running_loop(),
         )
-        if not accepts_auth:
-            self._smtp_methods["AUTH"] = self._not_offered
 
     def __dir__(self) -> list[str]:
         # aiosmtpd inspects every attribute for each connection, to find these.
@@ -108,13 +107,10 @@ class SmtpProtocol(SMTP, ABC):
             self.hang_up("421 4.4.2 Idle for too long")
             self._writer.transport.abort()  # a client that does not read would keep it open
 
-    async def _not_offered(self, _: str | None) -> None:
-        await self.push("502 5.5.1 Command not offered")
-
 
 @cache
 def _hooks(protocol: type) -> list[str]:
-    return [name for name in dir(protocol) if name.startswith(("smtp_", "auth_"))]
+    return [name for name in dir(protocol) if name.startswith("smtp_")]
 
 
 class _NoHandler:

@@ -28,6 +28,14 @@ from filterd.settings import Proxy
 
 _DECLARED_SIZE = re.compile(r">.*\sSIZE=(\d{1,20})(?:\s|$)", re.IGNORECASE)
 _KEEP_ALIVE_SECONDS = 30
+# What each mechanism asks of a client. Its first answer may come with the command.
+_CHALLENGES = {
+    "PLAIN": [""],
+    "LOGIN": ["Username:", "Password:"],
+    "CRAM-MD5": ["<1.1@filterd.invalid>"],
+    "XOAUTH2": [""],
+    "OAUTHBEARER": [""],
+}
 SHUTTING_DOWN = "421 4.3.2 The mail filter is shutting down; try again later"
 
 
@@ -57,7 +65,7 @@ class Session(SmtpProtocol):
         self._rcpts: list[str] = []
         self._was_deferred = False
         timeout = server.settings.client_timeout
-        super().__init__(server.hostname, server.tls, timeout, accepts_auth=server.accepts_auth)
+        super().__init__(server.hostname, server.tls, timeout)
 
     @property
     def is_in_transaction(self) -> bool:
@@ -144,8 +152,21 @@ class Session(SmtpProtocol):
         if self.tls_context and not self.session.ssl:
             offers.append("STARTTLS")
         if self._server.accepts_auth:
-            offers.append("AUTH PLAIN LOGIN")
+            offers.append(" ".join(("AUTH", *_CHALLENGES)))
         await self.push("".join(f"250-{offer}\r\n" for offer in offers) + "250 SMTPUTF8")
+
+    async def smtp_AUTH(self, arg: str | None) -> None:
+        """Only `filterd dev` offers it. Any credentials pass, and they grant nothing."""
+        mechanism, *given = (arg or "").split() or [""]
+        if not self._server.accepts_auth:
+            await self.push("502 5.5.1 Command not offered")
+        elif not mechanism:
+            await self.push("501 5.5.4 Syntax: AUTH mechanism [initial-response]")
+        elif not await self.check_helo_needed("EHLO"):
+            for challenge in _CHALLENGES.get(mechanism.upper(), [""])[len(given) :]:
+                if not isinstance(await self.challenge_auth(challenge), bytes):
+                    return  # the client cancelled or sent no base64, and has been told
+            await self.push("235 2.7.0 Authentication successful")
 
     @syntax("XFORWARD attribute=value ...")
     async def smtp_XFORWARD(self, arg: str | None) -> None:
