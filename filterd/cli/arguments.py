@@ -96,6 +96,7 @@ def _add_daemons(commands: _Commands) -> None:
     dev.add_argument(
         "--smtp", default="127.0.0.1:10025", metavar="ADDR", help="default: %(default)s"
     )
+    dev.add_argument("--smtps", metavar="ADDR", help="also listen here, with implicit TLS")
     dev.add_argument("--web", default="127.0.0.1:8025", metavar="ADDR", help="default: %(default)s")
     dev.add_argument("--relay", metavar="ADDR", help="also forward mail to this server")
     dev.add_argument(
@@ -213,7 +214,12 @@ def _add_history(commands: _Commands) -> None:
 def _add_quarantine(commands: _Commands) -> None:
     group = _Commands(commands.add("quarantine", "", "manage held mail"), required=True)
     listing = group.add("list", "quarantine.list_held", "list held mail, newest first", json=True)
-    listing.add_argument("words", nargs="*", metavar="WORD", help="in sender, recipient or subject")
+    listing.add_argument(
+        "words",
+        nargs="*",
+        metavar="WORD",
+        help="in an address, name or subject; or from:, to: or subject:WORD",
+    )
     show = group.add("show", "quarantine.show", "print a held message")
     show.add_argument("id", metavar="ID")
     show.add_argument("--raw", action="store_true", help="write its exact bytes")

@@ -35,6 +35,7 @@ def dev(context: Context) -> None:
     arguments, replace = context.arguments, msgspec.structs.replace
     try:
         smtp, web = Address.parse(arguments.smtp), Address.parse(arguments.web)
+        smtps = Address.parse(arguments.smtps) if arguments.smtps else None
         answers = [Answer.parse(rule) for rule in arguments.answer]
         proxy = (
             Proxy(listen=smtp, relay=Address.parse(arguments.relay)) if arguments.relay else Proxy()
@@ -44,13 +45,15 @@ def dev(context: Context) -> None:
     proxy = replace(proxy, placement="before-queue")
     settings = replace(context.settings, proxy=proxy, milter=None, quarantine=Quarantine())
     log.start(logging.INFO, sys.stdout)
-    relay = LocalRelay(settings, smtp, web, forwards=bool(arguments.relay))
+    relay = LocalRelay(settings, smtp, web, smtps=smtps, forwards=bool(arguments.relay))
     relay.answers += answers
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with relay:
         print(f"\n  SMTP     {relay.address}, with any AUTH")
+        if smtps:
+            print(f"  SMTPS    {relay.smtps_address}, with implicit TLS")
         print(f"  Console  http://{relay.web_address}/")
-        print(f"  STARTTLS trust {authority_file(settings.state_dir)}")
+        print(f"  TLS      trust {authority_file(settings.state_dir)}")
         print(f"  Forwards {f'to {proxy.relay}' if arguments.relay else 'nothing'}")
         for label, message in _TRY.items():
             server = f'smtplib.SMTP("{relay.address.host}", {relay.address.port})'

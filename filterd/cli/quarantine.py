@@ -36,15 +36,15 @@ def show(context: Context) -> None:
 
 
 def release_held(context: Context) -> None:
-    from filterd.frontends.smtp.release import release
+    from filterd.frontends.smtp.release import ReleaseError, release
 
-    arguments, relay = context.arguments, context.settings.release_relay
+    arguments = context.arguments
     if context.is_dev:
         raise UsageError("release the mail of `filterd dev` in its console")
-    for held_id in arguments.ids:
+    for number, held_id in enumerate(arguments.ids, 1):
         try:
             sent = release(
-                *(context.store, context.learning, relay, held_id, arguments.to),
+                *(context.store, context.learning, context.settings, held_id, arguments.to),
                 teach=not arguments.no_teach,
                 force=arguments.force,
                 user=_user(),
@@ -52,6 +52,9 @@ def release_held(context: Context) -> None:
             say(f"Released {held_id} to {', '.join(sent)}.")
         except (InputError, UnavailableError) as error:
             context.problem(str(error))
+            if isinstance(error, ReleaseError) and error.is_outage and arguments.ids[number:]:
+                context.problem(f"not tried: {' '.join(arguments.ids[number:])}")
+                return
 
 
 def delete(context: Context) -> None:

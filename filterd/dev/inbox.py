@@ -1,6 +1,7 @@
 """The proxy as `filterd dev` runs it."""
 
-import dataclasses
+import asyncio
+import socket
 import ssl
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from filterd.address import Address
 from filterd.dev.answers import Answer, trouble_for
 from filterd.frontends.smtp.hop import Hop
 from filterd.frontends.smtp.proxy import ProxyServer
+from filterd.frontends.smtp.session import Session
 from filterd.mail.envelope import Envelope, address_of
 from filterd.pipeline.pipeline import Pipeline
 from filterd.pipeline.reply import OK, Reply
@@ -26,6 +28,15 @@ class DevProxy(ProxyServer):
 
     def new_hop(self, relay: Address) -> Hop:
         return _Inbox(self, super().new_hop(relay) if self._forwards else None)
+
+
+class ImplicitTlsProxy(DevProxy):
+    """TLS from the first byte, as on port 465 (RFC 8314)."""
+
+    async def start(self, listener: socket.socket) -> None:
+        context, self.tls = self.tls, None  # so no STARTTLS is offered
+        loop = asyncio.get_running_loop()
+        self._listener = await loop.create_server(lambda: Session(self), sock=listener, ssl=context)
 
 
 class _Inbox:
@@ -50,17 +61,24 @@ class _Inbox:
     async def deliver(self, scan: Scan) -> Reply:
         reply = await self._relay.deliver(scan) if self._relay else OK
         if reply.is_ok:
-            tagged = b"".join(scan.decision.tagged(scan.data, scan.id))
-            await self._server.pipeline.keep_copy(dataclasses.replace(scan, data=tagged))
+            await asyncio.to_thread(self._keep, scan)
         return reply
 
     def close(self) -> None:
         if self._relay:
             self._relay.close()
 
+    def _keep(self, scan: Scan) -> None:
+        decision = scan.decision
+        self._server.pipeline.store.quarantine.add(
+            *(scan.id, scan.envelope, b"".join(decision.tagged(scan.data, scan.id))),
+            *(decision.excerpt, decision.indicator, decision.verdict_text),
+            is_forwarded=self._relay is not None,
+        )
+
 
 def authority_file(state_dir: Path) -> Path:
-    """The certificate that a client trusts in order to verify STARTTLS."""
+    """The certificate that a client trusts in order to verify TLS."""
     return state_dir / "ca.pem"
 
 

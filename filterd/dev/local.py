@@ -12,13 +12,14 @@ from filterd.classify.layout import LABELS
 from filterd.daemon import children, listeners
 from filterd.daemon.maintenance import POLL_SECONDS, Maintenance
 from filterd.dev.answers import Answer
-from filterd.dev.inbox import DevProxy
+from filterd.dev.inbox import DevProxy, ImplicitTlsProxy
 from filterd.errors import SettingsError
 from filterd.learning.lesson import Lesson
 from filterd.pipeline.counters import Counters
 from filterd.pipeline.pipeline import Pipeline
 from filterd.settings import Settings
 from filterd.store.store import Store
+from filterd.web.preview import Shown
 
 
 def sample_lessons() -> Iterator[Lesson]:
@@ -40,21 +41,27 @@ class LocalRelay:
         smtp: Address,
         web: Address | None = None,
         *,
+        smtps: Address | None = None,
         forwards: bool = False,
     ) -> None:
-        for address in (smtp, web or smtp):
+        for address in filter(None, (smtp, smtps, web)):
             if not address.is_loopback:
                 raise SettingsError(
                     f"{address} is not a loopback address; only `serve` may face a network"
                 )
         self.answers: list[Answer] = []
         self.store = Store(settings)
+        self.store.quarantine.searched_body = lambda data: Shown(data).searched()
         self.pipeline = Pipeline(settings, self.store, Counters())
         listener = listeners.listen(smtp, "--smtp")
         self.address = listeners.address_of(listener)
         self.services: list[children.Service] = [
             (partial(DevProxy, self.answers, forwards), listener)
         ]
+        if smtps:
+            listener = listeners.listen(smtps, "--smtps")
+            self.smtps_address = listeners.address_of(listener)
+            self.services.append((partial(ImplicitTlsProxy, self.answers, forwards), listener))
         if web:
             from filterd.web.server import ConsoleServer
 

@@ -102,10 +102,6 @@ class Pipeline:
         clients = self.settings.site.clients
         return envelope.is_authenticated or any(envelope.client in net for net in clients)
 
-    async def keep_copy(self, scan: Scan) -> None:
-        """Put a message in the quarantine whatever its decision, as the inbox of `dev` does."""
-        await asyncio.wrap_future(self._storing.submit(self._quarantine, scan))
-
     def fault(self, error: BaseException, **details: object) -> None:
         """Count and log an error."""
         if isinstance(error, RelayError):

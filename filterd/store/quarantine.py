@@ -4,83 +4,42 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from filterd.errors import InputError, NotFoundError, UnavailableError
-from filterd.mail.envelope import Envelope, address_of
+from filterd.errors import UnavailableError
+from filterd.mail.envelope import Envelope
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.identity import content_identity
 from filterd.mail.scan import Data
 from filterd.mail.text import printable
-from filterd.period import timestamp
-from filterd.store.database import Database, Row, marks
+from filterd.store.database import Database, DiskFullError, Row, marks
 from filterd.store.events import Events
 from filterd.store.files import open_private
+from filterd.store.held import Delivery, Held, HeldError, NoSuchMessageError, addresses
+from filterd.store.held_search import described, matching
 from filterd.store.history import History
 
 _CHUNK = 1024 * 1024
+_AT_ONCE = 200  # messages in a transaction
 # How long a release locks a message. After a crash, the lock ends by this timeout.
 CLAIM_SECONDS = 600
-_COLUMNS = "id, received, size, indicator, verdict, subject, refusal, envelope, unconfirmed"
-_INSERTED = (
-    "id, received, size, indicator, verdict, subject, search,"
-    " identity, refusal, claimed_until, envelope, unconfirmed"
+UNDO_SECONDS = 600
+_COLUMNS = (
+    "id, received, size, indicator, verdict, subject, author, lesson_identity, forwarded,"
+    " refusal, envelope, unconfirmed"
 )
 _MARKER = "releasing"
 _CONSOLE = "the console"  # who acts, if no user of a command does
 _UNFINISHED = "outcome unknown: the release is under way, or was cut short"
 
-
-class NoSuchMessageError(NotFoundError):
-    def __init__(self, message_id: str) -> None:
-        super().__init__(f"no message {message_id} is held; it may have been released or deleted")
+# For each message, the RCPT arguments for which it was deleted.
+Deleted = dict[str, tuple[str, ...]]
 
 
-class Held(NamedTuple):
-    id: str
-    received: float
-    size: int
-    indicator: float
-    verdict: str
-    subject: str
-    refusal: str  # why the last release did not succeed
-    envelope: Envelope  # with the recipients that have not had it yet
-    unconfirmed: tuple[str, ...] = ()  # those of its RCPT arguments that may have had it after all
-
-    def as_json(self) -> dict[str, object]:
-        return {
-            "id": self.id,
-            "received": timestamp(self.received),
-            "client": printable(self.envelope.client),
-            "sender": printable(self.envelope.sender),
-            "recipients": [printable(address) for address in self.envelope.recipients],
-            "subject": self.subject,
-            "size": self.size,
-            "indicator": self.indicator,
-            "verdict": self.verdict,
-            "refusal": self.refusal,
-        }
-
-
-class Delivery(NamedTuple):
-    """How a release ended, by RCPT argument."""
-
-    delivered: list[str]
-    unconfirmed: list[str]  # the next hop was sent the whole message, and did not reply
-    refusals: list[str]
-
-    def log_fields(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """Yield the name and fields of each event that the log should show."""
-        for name, rcpts in (("released", self.delivered), ("release-unknown", self.unconfirmed)):
-            if rcpts:
-                yield name, {"recipients": ",".join(addresses(rcpts))}
-
-
-def addresses(rcpts: Collection[str]) -> list[str]:
-    return [printable(address_of(rcpt)) for rcpt in rcpts]
+class _FullError(UnavailableError):
+    pass
 
 
 def new_id() -> str:
@@ -96,6 +55,8 @@ class Quarantine:
         self._state_dir = state_dir
         self.events = Events(database)
         self.capacity = capacity
+        # What of a body a search finds. None by default, as it would slow down a large quarantine.
+        self.searched_body: Callable[[Data], str] = lambda _: ""
 
     def add(
         self,
@@ -105,36 +66,58 @@ class Quarantine:
         excerpt: Excerpt,
         indicator: float,
         verdict: str,
+        *,
+        is_forwarded: bool = False,
     ) -> None:
         """Return only once the message is on disk."""
-        subject = printable(excerpt.subject.decode())
-        author = excerpt.field("from")
-        search = printable(" ".join([envelope.sender, author, *envelope.recipients, subject]))
-        row = (
-            *(message_id, time.time(), len(data), indicator, verdict, subject, search.casefold()),
-            *("", "", 0, json.dumps(envelope._asdict()), "[]"),
-        )
-        with self._db.transaction():
-            if not self._db.run(
-                "UPDATE state SET held_bytes = held_bytes + ? WHERE held_bytes + ? <= ?",
-                *(len(data), len(data), self.capacity),
-            ):
-                raise UnavailableError(
-                    "the quarantine is full; delete messages or raise quarantine.max_megabytes"
+        row = described(envelope, data, excerpt.subject.decode(), self.searched_body(data)) | {
+            "id": message_id,
+            "received": time.time(),
+            "size": len(data),
+            "indicator": indicator,
+            "verdict": verdict,
+            "forwarded": int(is_forwarded),
+            "envelope": json.dumps(envelope._asdict()),
+            "identity": "",
+            "refusal": "",
+            "claimed_until": 0,
+        }
+        while True:
+            try:
+                return self._insert(row, data)
+            except (_FullError, DiskFullError):
+                if not self._erase_deleted(time.time()):  # new mail comes before an undo
+                    raise
+
+    def reindex(self) -> None:
+        """Describe anew some of the messages that format 1 stored, if any are left."""
+        query = f"SELECT {_COLUMNS} FROM messages WHERE lesson_identity = '' LIMIT {_AT_ONCE}"
+        rows = {}
+        for held in map(_held, self._db.query(query)):
+            with suppress(NoSuchMessageError):
+                data = self.content(held)
+                rows[held.id] = described(
+                    held.envelope, data, held.subject, self.searched_body(data)
                 )
-            self._db.run(f"INSERT INTO messages ({_INSERTED}) VALUES ({marks(row)})", *row)
-            # One statement for each chunk, because the timeout applies to each statement.
-            for number, start in enumerate(range(0, len(data), _CHUNK)):
-                chunk = data[start : start + _CHUNK]
-                self._db.run("INSERT INTO chunks VALUES (?, ?, ?)", message_id, number, chunk)
+        if rows:
+            with self._db.transaction():
+                for message_id, row in rows.items():
+                    self._update(message_id, **row)
 
     def get(self, message_id: str) -> Held:
         rows = self._db.query(
-            f"SELECT {_COLUMNS} FROM messages WHERE id = ?", printable(message_id)
+            f"SELECT {_COLUMNS} FROM messages WHERE id = ? AND deleted = 0", printable(message_id)
         )
         if not rows:
             raise NoSuchMessageError(message_id)
         return _held(rows[0])
+
+    def subjects(self, ids: Sequence[str]) -> dict[str, str]:
+        """Return the subjects of those of these messages that are held."""
+        if not ids:
+            return {}
+        query = f"SELECT id, subject FROM messages WHERE id IN ({marks(ids)}) AND deleted + 0 = 0"
+        return dict(self._db.query(query, *map(printable, ids)))
 
     def content(self, held: Held) -> bytes:
         return b"".join(self.chunks(held))
@@ -151,41 +134,101 @@ class Quarantine:
             yield rows[0][0]
 
     def search(self, words: str = "", limit: int = 2**31 - 1, offset: int = 0) -> list[Held]:
-        """Return, newest first, the messages with every word in sender, recipients or subject."""
-        condition, patterns = _matching(words)
+        """Return, newest first, the messages that match. `held_search` has the syntax."""
+        condition, patterns = matching(words)
         rows = self._db.query(
-            f"SELECT {_COLUMNS} FROM messages {condition} ORDER BY received DESC LIMIT ? OFFSET ?",
+            f"SELECT {_COLUMNS} FROM messages WHERE {condition}"
+            " ORDER BY received DESC LIMIT ? OFFSET ?",
             *(*patterns, limit, offset),
         )
         return [_held(row) for row in rows]
 
     def count(self, words: str = "") -> int:
-        condition, patterns = _matching(words)
-        found: int = self._db.query(f"SELECT count(*) FROM messages {condition}", *patterns)[0][0]
-        return found
+        condition, patterns = matching(words)
+        query = f"SELECT count(*) FROM messages WHERE {condition}"
+        return int(self._db.query(query, *patterns)[0][0])
 
     def size(self) -> int:
-        held_bytes: int = self._db.query("SELECT held_bytes FROM state")[0][0]
-        return held_bytes
+        deleted = "SELECT coalesce(sum(size), 0) FROM messages WHERE deleted > 0"
+        return int(self._db.query(f"SELECT held_bytes - ({deleted}) FROM state")[0][0])
 
-    def delete(self, message_id: str, user: str | None = None) -> None:
-        """`user` is who runs a command, which leaves an event for the daemon's log."""
+    def delete(
+        self,
+        message_id: str,
+        user: str | None = None,
+        *,
+        only: Collection[str] = (),
+        undoable: bool = False,
+    ) -> Deleted:
+        """Delete for all recipients, or `only` for some. If `undoable`, `restore` can undo it.
 
-        def write() -> None:
+        `user` is who runs a command, which leaves an event for the daemon's log.
+        """
+
+        def write(may_keep: bool) -> Deleted:
             held = self._get_unclaimed(message_id)
-            self._remove([held])
-            self._history.note([held.id], "deleted", user or _CONSOLE)
+            rcpts = held.rcpts_of(only)
+            if remaining := tuple(rcpt for rcpt in held.envelope.rcpts if rcpt not in rcpts):
+                self._update(held.id, envelope=_with_rcpts(held, remaining))
+                detail = f"for {','.join(addresses(rcpts))}"
+                self._history.note([held.id], "deleted", user or _CONSOLE, detail)
+            else:
+                self._delete_whole([held], user or _CONSOLE, may_keep)
             if user:
                 self.events.add("deleted", id=held.id, user=user)
+            return {held.id: rcpts}
 
-        self._db.write_even_if_full(write)
+        return self._deleting(write, undoable)
+
+    def delete_matching(self, words: str, until: float, *, undoable: bool = False) -> Deleted:
+        """Delete what matches and had come by this time, but for any that is being released."""
+        condition, patterns = matching(words)
+        query = f"SELECT id FROM messages WHERE {condition} AND received <= ?"
+        left = [message_id for (message_id,) in self._db.query(query, *patterns, until)]
+
+        def write(may_keep: bool) -> Deleted:
+            rows = self._db.query(
+                f"SELECT {_COLUMNS} FROM messages WHERE id IN ({marks(left[-_AT_ONCE:])})"
+                " AND deleted + 0 = 0 AND claimed_until + 0 < ?",  # `+ 0`: look up by id
+                *(*left[-_AT_ONCE:], time.time()),
+            )
+            messages = [_held(row) for row in rows]
+            self._delete_whole(messages, _CONSOLE, may_keep)
+            return {held.id: held.envelope.rcpts for held in messages}
+
+        deleted: Deleted = {}
+        while left:
+            deleted |= self._deleting(write, undoable)
+            del left[-_AT_ONCE:]
+        return deleted
+
+    def restore(self, deleted: Deleted) -> list[str]:
+        """Undo a deletion, once, and return the ids of the messages that were still there."""
+        ids, restored = list(deleted), []
+        for start in range(0, len(ids), _AT_ONCE):
+            page = ids[start : start + _AT_ONCE]
+            query = f"SELECT {_COLUMNS} FROM messages WHERE id IN ({marks(page)})"
+            with self._db.transaction():
+                rows = self._db.query(f"{query} AND claimed_until + 0 < ?", *page, time.time())
+                found = [_held(row) for row in rows]
+                for held in found:
+                    rcpts = (*held.envelope.rcpts, *deleted[held.id])
+                    self._update(held.id, deleted=0, envelope=_with_rcpts(held, rcpts))
+                self._history.note([held.id for held in found], "restored", _CONSOLE)
+            restored += [held.id for held in found]
+        return restored
 
     def expire(self, before: float) -> Iterator[Held]:
         """Delete the messages that came before this time, and yield each."""
-        query = f"SELECT {_COLUMNS} FROM messages WHERE received < ? AND claimed_until < ?"
+        while self._erase_deleted(time.time() - UNDO_SECONDS):
+            pass
+        query = (
+            f"SELECT {_COLUMNS} FROM messages"
+            " WHERE deleted = 0 AND received < ? AND claimed_until < ?"
+        )
 
         def write() -> list[Held]:
-            rows = self._db.query(f"{query} LIMIT 200", before, time.time())
+            rows = self._db.query(f"{query} LIMIT {_AT_ONCE}", before, time.time())
             expired = [_held(row) for row in rows]
             self._remove(expired)
             self._history.note([held.id for held in expired], "expired")
@@ -206,19 +249,23 @@ class Quarantine:
 
         def write() -> Held:
             held = self._get_unclaimed(message_id)
+            if held.is_forwarded:
+                raise HeldError(held.id, "was forwarded when it came, so it is not sent again")
             if not set(rcpts) <= set(held.envelope.rcpts):
-                raise InputError(f"message {held.id} has just been released to some recipients")
+                raise HeldError(held.id, "has just been released to some recipients")
             if not force and (unknown := [rcpt for rcpt in rcpts if rcpt in held.unconfirmed]):
-                raise InputError(
-                    f"message {held.id} may have reached {', '.join(addresses(unknown))} already;"
+                raise HeldError(
+                    held.id,
+                    f"may have reached {', '.join(addresses(unknown))} already;"
                     " see the next hop's log, and then delete it or run"
-                    f" `filterd quarantine release --force {held.id}`"
+                    f" `filterd quarantine release --force {held.id}`",
                 )
-            self._db.run(
-                "UPDATE messages SET claimed_until = ?, refusal = ?, identity = ?, unconfirmed = ?"
-                " WHERE id = ?",
-                *(time.time() + CLAIM_SECONDS, _UNFINISHED, identity),
-                *(json.dumps(sorted({*held.unconfirmed, *rcpts})), held.id),
+            self._update(
+                held.id,
+                claimed_until=time.time() + CLAIM_SECONDS,
+                refusal=_UNFINISHED,
+                identity=identity,
+                unconfirmed=json.dumps(sorted({*held.unconfirmed, *rcpts})),
             )
             return held
 
@@ -227,16 +274,18 @@ class Quarantine:
     def settle(self, held: Held, delivery: Delivery, user: str | None = None) -> None:
         """End a release; the message stays for any who have not had it. `user` as in `delete`."""
         remaining = tuple(rcpt for rcpt in held.envelope.rcpts if rcpt not in delivery.delivered)
-        unconfirmed = sorted({*held.unconfirmed, *delivery.unconfirmed}.intersection(remaining))
+        unconfirmed = sorted(
+            {*held.unconfirmed, *delivery.unconfirmed}.difference(delivery.delivered)
+        )
 
         def write() -> None:
             if remaining:
-                self._db.run(
-                    "UPDATE messages SET claimed_until = 0, refusal = ?, envelope = ?,"
-                    " unconfirmed = ? WHERE id = ?",
-                    printable("; ".join(delivery.refusals)),
-                    json.dumps(held.envelope._replace(rcpts=remaining)._asdict()),
-                    *(json.dumps(unconfirmed), held.id),
+                self._update(
+                    held.id,
+                    claimed_until=0,
+                    refusal=printable("; ".join(delivery.refusals)),
+                    envelope=_with_rcpts(held, remaining),
+                    unconfirmed=json.dumps(unconfirmed),
                 )
             else:
                 self._remove([held])
@@ -283,12 +332,57 @@ class Quarantine:
             for held in map(_held, rows)
         )
 
+    def _insert(self, row: dict[str, object], data: Data) -> None:
+        with self._db.transaction():
+            if not self._db.run(
+                "UPDATE state SET held_bytes = held_bytes + ? WHERE held_bytes + ? <= ?",
+                *(len(data), len(data), self.capacity),
+            ):
+                raise _FullError(
+                    "the quarantine is full; delete messages or raise quarantine.max_megabytes"
+                )
+            columns, values = ", ".join(row), list(row.values())
+            self._db.run(f"INSERT INTO messages ({columns}) VALUES ({marks(values)})", *values)
+            # One statement for each chunk, because the timeout applies to each statement.
+            for number, start in enumerate(range(0, len(data), _CHUNK)):
+                chunk = data[start : start + _CHUNK]
+                self._db.run("INSERT INTO chunks VALUES (?, ?, ?)", row["id"], number, chunk)
+
+    def _update(self, message_id: str, **columns: object) -> None:
+        changes = ", ".join(f"{name} = ?" for name in columns)
+        self._db.run(f"UPDATE messages SET {changes} WHERE id = ?", *columns.values(), message_id)
+
+    def _deleting(self, write: Callable[[bool], Deleted], undoable: bool) -> Deleted:
+        """On a full disk, room matters more than an undo."""
+        if undoable:
+            with suppress(DiskFullError), self._db.transaction():
+                return write(True)
+        return self._db.write_even_if_full(lambda: write(False))
+
+    def _delete_whole(self, messages: list[Held], user: str, may_keep: bool) -> None:
+        if may_keep:
+            for held in messages:
+                self._update(held.id, deleted=time.time(), envelope=_with_rcpts(held, ()))
+        else:
+            self._remove(messages)
+        self._history.note([held.id for held in messages], "deleted", user)
+
+    def _erase_deleted(self, before: float) -> bool:
+        """Erase some of the messages that are only kept for an undo. Tell whether any were due."""
+        query = f"SELECT {_COLUMNS} FROM messages WHERE deleted > 0 AND deleted <= ? LIMIT ?"
+        if not self._db.query(query, before, 1):
+            return False
+        self._db.write_even_if_full(
+            lambda: self._remove([_held(row) for row in self._db.query(query, before, _AT_ONCE)])
+        )
+        return True
+
     def _get_unclaimed(self, message_id: str) -> Held:
         held = self.get(message_id)
         if self._db.query(
             "SELECT 1 FROM messages WHERE id = ? AND claimed_until > ?", held.id, time.time()
         ):
-            raise InputError(f"message {held.id} is being released already")
+            raise HeldError(held.id, "is being released already")
         return held
 
     def _remove(self, messages: list[Held]) -> None:
@@ -299,13 +393,11 @@ class Quarantine:
 
 
 def _held(row: Row) -> Held:
-    *plain, envelope, unconfirmed = row
+    *plain, forwarded, refusal, envelope, unconfirmed = row
     fields = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(envelope).items()}
-    return Held._make([*plain, Envelope(**fields), tuple(json.loads(unconfirmed))])  # type: ignore[arg-type]
+    last = Envelope(**fields), tuple(json.loads(unconfirmed))  # type: ignore[arg-type]
+    return Held._make([*plain, bool(forwarded), refusal, *last])
 
 
-def _matching(words: str) -> tuple[str, list[str]]:
-    escapes = str.maketrans({"!": "!!", "%": "!%", "_": "!_"})
-    patterns = [f"%{printable(w).casefold().translate(escapes)}%" for w in words.split()[:10]]
-    condition = " AND ".join(["search LIKE ? ESCAPE '!'"] * len(patterns))
-    return f"WHERE {condition}" if patterns else "", patterns
+def _with_rcpts(held: Held, rcpts: tuple[str, ...]) -> str:
+    return json.dumps(held.envelope._replace(rcpts=rcpts)._asdict())

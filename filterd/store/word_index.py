@@ -4,9 +4,9 @@ Words are split here, not by the engines, so that both find the same rows.
 """
 
 import re
-import unicodedata
 from typing import NamedTuple, Self
 
+from filterd.mail.legible import folded
 from filterd.store.database import Database, Row
 
 # A shorter beginning stands for so many words that merging their rows would take too long.
@@ -33,8 +33,7 @@ def words_of(text: str) -> str:
     """
     if text.isascii():
         return b" ".join(text[:_LONGEST_TEXT].encode().translate(_ASCII_WORDS).split()).decode()
-    folded = unicodedata.normalize("NFKC", text[:_LONGEST_TEXT]).casefold()
-    return " ".join(_WORD.findall(folded[:_LONGEST_TEXT]))
+    return " ".join(_WORD.findall(folded(text[:_LONGEST_TEXT])[:_LONGEST_TEXT]))
 
 
 class Query(NamedTuple):

@@ -72,6 +72,8 @@ class Keys:
     def __init__(self, secret: str, on_wrong_guess: Callable[[str], None]) -> None:
         self._secret = secret.encode()
         self._on_wrong_guess = on_wrong_guess
+        # When each ends. Only in memory, so that no restart can bring back one that has ended.
+        self._sessions: dict[str, float] = {}
         self._turns: dict[str, asyncio.Lock] = {}
         self._waiting: Counter[str] = Counter()
 
@@ -79,11 +81,7 @@ class Keys:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer":
             return await self.is_secret(request, token)
-        cookie = request.cookies.get(COOKIE, "")
-        expiry = cookie.partition(".")[0]
-        return hmac.compare_digest(cookie.encode(), self._signed(expiry).encode()) and (
-            int(expiry) > time.time()
-        )
+        return self.has_session(request)
 
     async def is_secret(self, request: Request, guess: str) -> bool:
         """A client's guesses take turns, so that making many at once is no faster."""
@@ -104,7 +102,13 @@ class Keys:
                 del self._waiting[client], self._turns[client]
 
     def new_session(self) -> str:
-        return self._signed(str(int(time.time()) + SESSION_SECONDS))
+        now, session = time.time(), secrets.token_urlsafe(32)
+        self._sessions = {key: end for key, end in self._sessions.items() if end > now}
+        self._sessions[session] = now + SESSION_SECONDS
+        return session
 
-    def _signed(self, expiry: str) -> str:
-        return f"{expiry}.{hmac.digest(self._secret, expiry.encode(), 'sha256').hex()}"
+    def has_session(self, request: Request) -> bool:
+        return self._sessions.get(request.cookies.get(COOKIE, ""), 0) > time.time()
+
+    def end_session(self, request: Request) -> None:
+        self._sessions.pop(request.cookies.get(COOKIE, ""), None)

@@ -1,5 +1,6 @@
 """The JSON API under /api/v1."""
 
+import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import Annotated, Literal, TypeVar
@@ -13,13 +14,16 @@ from starlette.routing import Route
 
 from filterd import limits
 from filterd.classify.layout import Label
-from filterd.errors import FilterdError, InputError, UnavailableError
+from filterd.errors import InputError, NotFoundError, UnavailableError
 from filterd.mail.mailbox import one_message
+from filterd.mail.pasted import as_message
 from filterd.mail.scan import Data
 from filterd.mail.spool import Spool, TooLargeError
 from filterd.mail.text import decode
 from filterd.status import read_status
+from filterd.store.held import addresses
 from filterd.store.tallies import this_hour
+from filterd.web.bulk import act_on_all
 from filterd.web.console import CLUES, Console, as_label, console_of, number_in
 from filterd.web.history_api import list_history, show_record, train_record
 from filterd.web.lessons_api import Change, change_lessons, list_lessons
@@ -82,14 +86,36 @@ def _list(console: Console, request: Request, _: Data) -> object:
     return {"messages": [held.as_json() for held in found], "total": quarantine.count(words)}
 
 
+def _delete_matching(console: Console, request: Request, body: Data) -> object:
+    """A search that was given wrongly must not pass for none, which deletes all."""
+    given = request.query_params
+    if body or set(given) - {"q"} or not given.get("q", "all").strip():
+        raise InputError("give a search as `q` in the query, or nothing at all to delete all mail")
+    return {"deleted": len(console.delete_matching(given.get("q", ""), time.time()))}
+
+
+def _id_to_read(console: Console, request: Request) -> str:
+    """`latest` stands for the newest message that matches `q`."""
+    if request.path_params["id"] != "latest":
+        return str(request.path_params["id"])
+    words = request.query_params.get("q", "")
+    for held in console.store.quarantine.search(words, 1):
+        return held.id
+    raise NotFoundError("no message matches this search" if words else "no message is held")
+
+
 def _show(console: Console, request: Request, _: Data) -> object:
-    held, data = console.open(request.path_params["id"])
+    held, data = console.open(_id_to_read(console, request))
     shown = Shown(data)
     return held.as_json() | {
+        "to": shown.field("to"),
+        "cc": shown.field("cc"),
+        "bcc": shown.blind_copies(addresses(held.envelope.rcpts)),
         "headers": shown.fields,
         "text": shown.text,
         "html": shown.html,
-        "links": shown.links,
+        "links": [link.url for link in shown.links],
+        "link_texts": [link.text for link in shown.links],
         "attachments": [
             {"number": number, "name": name, "type": part.headers.media_type}
             for number, (name, part) in enumerate(shown.attachments)
@@ -99,11 +125,11 @@ def _show(console: Console, request: Request, _: Data) -> object:
 
 
 def _download(console: Console, request: Request, _: Data) -> Response:
-    return console.download(request.path_params["id"])
+    return console.download(_id_to_read(console, request))
 
 
 def _attachment(console: Console, request: Request, _: Data) -> Response:
-    return console.download_attachment(request.path_params["id"], request.path_params["number"])
+    return console.download_attachment(_id_to_read(console, request), request.path_params["number"])
 
 
 def _delete(console: Console, request: Request, _: Data) -> object:
@@ -117,22 +143,21 @@ def _release(console: Console, request: Request, body: Data) -> object:
 
 
 def _bulk(console: Console, _: Request, body: Data) -> object:
-    bulk, done, failed = _parsed(body, _Bulk), [], {}
-    for message_id in bulk.ids:
-        try:
-            console.act(bulk.action, message_id)
-            done.append(message_id)
-        except FilterdError as error:
-            failed[message_id] = str(error)
-    return {"done": done, "failed": failed}
+    bulk = _parsed(body, _Bulk)
+    report = act_on_all(console, bulk.action, bulk.ids, undoable=False)
+    failed = {message_id: str(error) for message_id, error in report.failed.items()}
+    untried = dict.fromkeys(report.untried, "not tried: the next hop or the database is down")
+    return {"done": report.done, "failed": failed | untried}
 
 
 def _score(console: Console, _: Request, body: Data) -> object:
-    return console.explain(one_message(body)).as_json(CLUES)
+    return console.explain(as_message(one_message(body))).as_json(CLUES)
 
 
 def _train(console: Console, request: Request, body: Data) -> object:
-    return _teach(console, as_label(request.query_params.get("label")), one_message(body))
+    return _teach(
+        console, as_label(request.query_params.get("label")), as_message(one_message(body))
+    )
 
 
 def _train_held(console: Console, request: Request, _: Data) -> object:
@@ -156,6 +181,7 @@ ROUTES = [
         ("GET", "/status", _status),
         ("GET", "/messages", _list),
         ("POST", "/messages", _bulk),
+        ("DELETE", "/messages", _delete_matching),
         ("GET", "/messages/{id}", _show),
         ("DELETE", "/messages/{id}", _delete),
         ("GET", "/messages/{id}/raw", _download),

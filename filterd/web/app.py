@@ -5,7 +5,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -13,7 +13,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from filterd import limits, log
 from filterd.errors import FilterdError, InputError, NotFoundError
 from filterd.settings import Web
-from filterd.web import access, api, history, lessons, monitoring, pages
+from filterd.web import (
+    access,
+    api,
+    history,
+    lessons,
+    login,
+    messages,
+    monitoring,
+    overview,
+    pages,
+    submitted,
+)
 from filterd.web.console import Console, console_of
 
 _MONITORING = ("/metrics", "/healthz")
@@ -32,15 +43,18 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
+ROUTES = [
+    route
+    for module in (overview, messages, history, lessons, submitted, login, api)
+    for route in module.ROUTES
+]
+
 
 def build_app(console: Console, secret: str | None) -> Starlette:
     """Without a secret, there is no login."""
     app = Starlette(
         routes=[
-            *pages.ROUTES,
-            *lessons.ROUTES,
-            *history.ROUTES,
-            *api.ROUTES,
+            *ROUTES,
             Route("/metrics", lambda _: monitoring.metrics(console.pipeline)),
             Route("/healthz", lambda _: monitoring.health(console.pipeline)),
             Mount("/static", StaticFiles(packages=[("filterd.web", "static")])),
@@ -48,6 +62,8 @@ def build_app(console: Console, secret: str | None) -> Starlette:
         middleware=[Middleware(_Guard)],
         exception_handlers={HTTPException: _failed, FilterdError: _failed},
     )
+    # Or deleting /api/v1/messages/ID with an empty ID would be sent on to delete all mail.
+    app.router.redirect_slashes = False
     app.state.console = console
     app.state.keys = secret and access.Keys(secret, lambda c: log.warning("wrong-secret", client=c))
     return app
@@ -83,7 +99,7 @@ async def _refusal(request: Request) -> Response | None:
     keys: access.Keys | None = request.app.state.keys
     if keys and path not in _OPEN and not await keys.admits(request):
         if not _is_api(request):
-            return RedirectResponse("/login", 303)
+            return login.to_login(request)
         hint = "Send `Authorization: Bearer` with the secret from the state directory."
         raise HTTPException(401, hint, {"WWW-Authenticate": "Bearer"})
     if "transfer-encoding" in request.headers:
@@ -107,4 +123,5 @@ def _failed(request: Request, error: Exception) -> Response:
         text, headers = str(error), None
     if _is_api(request):
         return JSONResponse({"error": text}, status, headers)
-    return pages.page(request, "error.html", status, errors=[text])
+    place = pages.place_in(request, "q", "page") if status == 404 else {}
+    return pages.page(request, "error.html", status, errors=[text], place=place)

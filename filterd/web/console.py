@@ -1,9 +1,9 @@
 """The actions that the pages and the JSON API share."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -20,13 +20,23 @@ from filterd.mail.scan import Data
 from filterd.mail.spool import Spool
 from filterd.pipeline.on_demand import Correction, Explanation, OnDemand
 from filterd.pipeline.pipeline import Pipeline
-from filterd.store.quarantine import Held
+from filterd.store.held import Held, addresses
+from filterd.store.quarantine import Deleted
 from filterd.web.downloads import decoded_pieces, download, unload
+from filterd.web.notices import Notice, Recent
 from filterd.web.preview import Shown
 
 T = TypeVar("T")
 
 CLUES = 20
+
+
+class Draft(NamedTuple):
+    """A message that was given to be scored, and may be taught next."""
+
+    file_name: str
+    pasted: str
+    data: Data
 
 
 class Console:
@@ -36,6 +46,9 @@ class Console:
         self.learning = pipeline.learning
         self.is_dev = is_dev
         self.may_release = may_release
+        self.notices = Recent[Notice](200)
+        self.drafts = Recent[Draft](20)
+        self.recent_forms: dict[int, asyncio.Task[str]] = {}  # each gives the page that follows
         self._turn = asyncio.Lock()
 
     async def in_turn(self, work: Callable[..., T], *arguments: object) -> T:
@@ -69,21 +82,43 @@ class Console:
         lesson.log(correction.outcome)
         return correction
 
-    def act(self, action: str, message_id: str, recipients: Collection[str] = ()) -> None:
-        """Release, delete, or teach as ham or spam."""
+    def labels_of(self, messages: Sequence[Held]) -> dict[str, Label]:
+        """Return, by id, what was taught of those that were."""
+        if not messages:
+            return {}
+        found = self.store.lessons.newest([held.lesson_identity for held in messages])
+        known = (held for held in messages if held.lesson_identity in found)
+        return {held.id: LABELS[found[held.lesson_identity][1]] for held in known}
+
+    def act(
+        self, action: str, message_id: str, only: Collection[str] = (), *, undoable: bool = False
+    ) -> Deleted:
+        """Release or delete, for all recipients or `only` some; or teach as ham or spam."""
+        if action == "delete":
+            deleted = self.store.quarantine.delete(message_id, only=only, undoable=undoable)
+            _log_deleted(deleted)
+            return deleted
         if action == "release":
             if not self.may_release:
                 raise InputError("`filterd dev` forwards nothing unless it is given --relay")
-            relay = self.pipeline.settings.release_relay
-            release(self.store, self.learning, relay, message_id, recipients)
-        elif action == "delete":
-            self.store.quarantine.delete(message_id)
-            log.event("deleted", id=message_id)
+            release(self.store, self.learning, self.pipeline.settings, message_id, only)
         else:
             lesson = Lesson.read(
                 as_label(action), self.open(message_id)[1], f"console {message_id}", way="console"
             )
             lesson.log(self.learning.teach(lesson))
+        return {}
+
+    def delete_matching(self, words: str, until: float, *, undoable: bool = False) -> Deleted:
+        deleted = self.store.quarantine.delete_matching(words, until, undoable=undoable)
+        _log_deleted(deleted)
+        return deleted
+
+    def restore(self, deleted: Deleted) -> list[str]:
+        restored = self.store.quarantine.restore(deleted)
+        for message_id in restored:
+            log.event("restored", id=message_id)
+        return restored
 
     def download(self, message_id: str) -> Response:
         held = self.store.quarantine.get(message_id)
@@ -96,6 +131,11 @@ class Console:
             raise HTTPException(404, "The message has no such attachment.")
         unload(data)
         return download(attachments[number].name, decoded_pieces(attachments[number].part))
+
+
+def _log_deleted(deleted: Deleted) -> None:
+    for message_id, rcpts in deleted.items():
+        log.event("deleted", id=message_id, recipients=",".join(addresses(rcpts)))
 
 
 def console_of(request: Request) -> Console:

@@ -1,27 +1,22 @@
-"""The console's guards over HTTP, and its pages in headless Chromium."""
+"""The console's guards and limits, over HTTP."""
 
 import base64
 import json
 import quopri
 import random
 import re
-import socket
 from concurrent.futures import ThreadPoolExecutor
-from email.message import EmailMessage
 from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from filterd.mail.excerpt import GTUBE
-from filterd.web import api, pages
-from tests.support.mail import HAM, SPAM, gtube, made_up
+from filterd.web import app
+from tests.support.browser import browser, log_in, page  # noqa: F401
+from tests.support.mail import HAM, SPAM
 from tests.support.smtp import send
-from tests.support.system import need
-
-PIXEL = base64.b64decode("R0lGODlhAQABAAAAACH5BAEKAAEALAAAAAABAAEAAAICTAEAOw==")
 
 
 @pytest.fixture
@@ -29,40 +24,16 @@ def console(trained):
     return trained.with_console().configure({"thresholds.quarantine": 0.95}).start()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    program = need("chromium", "chromium")
-    offline = [
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    ]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=offline)
-
-
-@pytest.fixture
-def page(browser, site):
-    with browser.new_context(base_url=f"http://127.0.0.1:{site.web_port}") as context:
-        yield context.new_page()
-
-
-def log_in(page, site):
-    page.goto("/")
-    page.get_by_label("The secret").fill(site.secret)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
-
-
 def test_every_route_needs_the_secret(console):
     send(console.port, SPAM)
     held_id = console.held()[0]["id"]
-    for route in (*pages.ROUTES, *api.ROUTES):
+    for route in app.ROUTES:
         path = route.path_format.format(id=held_id, number=0)
         for method in route.methods - {"HEAD"} if path != "/login" else ():
             response = console.http(
                 path, method=method, token=None, Cookie="filterd-session=9999999999.00"
             )
-            assert response.status == 401 or response.url.endswith("/login"), (method, path)
+            assert response.status == 401 or "/login" in response.url, (method, path)
     assert len(console.held()) == 1
     assert oct((console.state / "console-secret").stat().st_mode & 0o777) == "0o600"
 
@@ -113,133 +84,6 @@ def test_the_api_scores_and_teaches_as_the_commands_do(console):
         order = json.dumps({"action": "delete", "ids": ["x"]}).encode(encoding)
         assert list(console.api("/messages", order)["failed"]) == ["x"]
     assert console.http("/api/v1/score", b"", Content_Length=str(10**9)).status == 413
-
-
-def test_from_login_to_release_by_keyboard(console, page, sink):
-    send(console.port, SPAM, to=["<a@x.test>", "<b@x.test>"])
-    log_in(page, console)
-
-    def press_on(name, key="Enter"):
-        for _ in range(40):
-            page.keyboard.press("Tab")
-            if page.evaluate(
-                "document.activeElement.value || document.activeElement.innerText"
-            ).startswith(name):
-                page.keyboard.press(key)
-                return
-        raise AssertionError(f"the Tab key never reaches {name}")
-
-    press_on("Quarantine")
-    page.wait_for_url("**/messages")
-    press_on(console.held()[0]["subject"])
-    expect(page.locator(".words mark.spam3").first).to_be_visible()
-    expect(page.get_by_text("naive-bayes")).to_be_visible()
-    press_on("b@x.test", "Space")
-    press_on("release")
-    expect(page.get_by_role("status")).to_contain_text("Released")
-    assert sink.deliveries[0].commands[1:] == ["RCPT TO:<a@x.test>"]
-    assert console.score(SPAM)["verdict"] == "ham"
-
-
-def test_list_bulk_actions_and_overview(console, page, sink):
-    for number in range(55):
-        send(console.port, gtube(number, subject=f"Offer {number}"))
-    log_in(page, console)
-    page.goto("/messages")
-    page.get_by_role("link", name="Older").click()
-    expect(page.locator("tbody tr")).to_have_count(5)
-    page.get_by_label("Tick all").check()
-    page.get_by_role("button", name="Delete").click()
-    expect(page.get_by_role("status")).to_have_text("Deleted: 5 messages.")
-    page.get_by_role("searchbox").fill("offer 54")
-    page.keyboard.press("Enter")
-    expect(page.locator("tbody tr")).to_have_count(1)
-    sink.script["."] = "451 4.3.0 <b>Not now</b>"
-    page.get_by_label("Tick Offer 54").check()
-    page.get_by_role("button", name="Release").click()
-    expect(page.get_by_role("alert")).to_contain_text("<b>Not now</b>")
-
-    console.stop()  # saves the tallies
-    console.start()
-    page.goto("/")
-    expect(page.get_by_role("img", name="Indicators")).to_contain_text("quarantine 0.95")
-    expect(page.get_by_role("img", name="Verdicts over time")).to_contain_text("spam")
-    page.set_viewport_size({"width": 360, "height": 700})
-    for path in (
-        "/",
-        "/?period=month",
-        "/messages",
-        f"/messages/{console.held()[0]['id']}",
-        "/try",
-    ):
-        assert page.goto(path).ok
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
-
-
-def test_paste_and_upload(console, page):
-    log_in(page, console)
-    page.goto("/try")
-    page.get_by_label("Paste").fill(SPAM.decode())
-    page.get_by_role("button", name="Score").click()
-    expect(page.locator(".badge")).to_contain_text(f"spam {console.score(SPAM)['indicator']:.4f}")
-    page.get_by_label("message file").set_input_files(
-        {"name": "a.eml", "mimeType": "message/rfc822", "buffer": HAM}
-    )
-    page.get_by_role("button", name="Teach as spam").click()
-    expect(page.get_by_role("status")).to_contain_text("Learned as spam")
-    assert console.score(HAM)["verdict"] == "spam"
-
-
-def test_new_mail_appears_under_dev_without_a_reload(site, page):
-    site.start_dev()
-    page.goto("/messages")
-    expect(page.get_by_text("No mail yet")).to_be_visible()
-    send(site.port, HAM)
-    page.locator("tbody input").check()
-    send(site.port, made_up("ham", 2))
-    expect(page.locator("tbody tr")).to_have_count(2)
-    expect(page.locator("tbody input").last).to_be_checked()
-
-
-def test_hostile_mail_runs_nothing_and_loads_nothing(site, page):
-    site.start_dev()
-    with socket.create_server(("127.0.0.1", 0)) as beacon:
-        url = f"http://127.0.0.1:{beacon.getsockname()[1]}/x"
-        attack = f"\"'><img src={url} onerror=alert(1)><script>alert(2)</script>"
-        mail = EmailMessage()
-        mail["Subject"] = mail["X-Note"] = attack
-        mail.set_content(attack)
-        mail.add_alternative(
-            f'<meta http-equiv=refresh content="0;url={url}"><link rel=preconnect href={url}>'
-            f"<base href={url}><style>@import '{url}'; p {{background: url({url})}}</style>"
-            f"<p>Visible {attack}<iframe src={url}></iframe><svg onload=alert(3)></svg>"
-            f"<a href={url}>link</a><form action={url}><button>go</button></form>"
-            f"<img src=/healthz><img alt=own src=cid:pixel><video poster={url}>",
-            subtype="html",
-        )
-        mail.add_attachment(attack, subtype="html", filename=f"../{attack}.html")
-        mail.add_attachment(PIXEL, "image", "gif", cid="<pixel>")
-        send(
-            site.port, mail.as_bytes(policy=mail.policy.clone(linesep="\r\n")), sender=f"<{attack}>"
-        )
-        alerts = []
-        page.on("dialog", lambda dialog: (alerts.append(dialog.message), dialog.dismiss()))
-
-        page.goto("/messages")
-        page.get_by_role("link", name=attack).click()
-        preview, address = page.frame_locator("iframe"), page.url
-        expect(preview.get_by_alt_text("own")).to_have_js_property("naturalWidth", 1)
-        preview.get_by_text("link").click()
-        with page.expect_download() as download:
-            page.get_by_role("link", name=re.compile(r"\.html")).click()
-        assert download.value.path().read_text().strip() == attack
-        for view in ("?view=text", "?view=headers", "?view=source", "/preview"):
-            page.goto(address + view)
-            expect(page.locator("body")).to_contain_text("\"'>")
-        assert alerts == []
-        beacon.settimeout(0.3)
-        with pytest.raises(TimeoutError):
-            beacon.accept()
 
 
 def console_process(site):

@@ -3,8 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.integration.test_console import browser, log_in, page  # noqa: F401
 from tests.learning.test_user_reports import BOB, EVE, mail, report, states
+from tests.support.browser import browser, log_in, page  # noqa: F401
 from tests.support.mail import message
 
 
@@ -37,7 +37,7 @@ def test_the_api_lists_approves_drops_and_undoes(console):
 
 def test_the_page_needs_the_secret(console):
     for data in (None, b"undo=1"):
-        assert console.http("/lessons", data, token=None).url.endswith("/login")
+        assert "/login" in console.http("/lessons", data, token=None).url
     assert console.lessons() == {"ham": 120, "spam": 121}
 
 
@@ -50,8 +50,10 @@ def test_from_the_overview_to_undoing_a_user(console, page):  # noqa: F811
     page.get_by_label("User").fill(EVE)
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Older").click()
-    press("Approve")
+    page.get_by_role("button", name="Approve", exact=True).first.dblclick()
     expect(page.get_by_role("status")).to_have_text("Approved: 1.")
+    page.reload()
+    expect(page.get_by_role("alert")).to_have_count(0)
     expect(page.get_by_text("Page 2 of 2")).to_be_visible()
     expect(page.get_by_label("User")).to_have_value(EVE)
 

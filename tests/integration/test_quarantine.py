@@ -4,15 +4,19 @@ import getpass
 import json
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
 
 import pytest
 
 from filterd.frontends.smtp import release
-from filterd.store.quarantine import CLAIM_SECONDS
+from filterd.mail.envelope import Envelope
+from filterd.mail.reading import read_excerpt
+from filterd.store.quarantine import CLAIM_SECONDS, UNDO_SECONDS
 from tests.support.mail import SPAM, gtube, values
 from tests.support.mtas import Sendmail
-from tests.support.smtp import CLOSE, send
+from tests.support.smtp import CLOSE, HANG, send
 from tests.support.system import eventually, need_milter
 
 THREE = ["<a@x.test>", "<b@x.test>", "<c@x.test>"]
@@ -215,6 +219,83 @@ def test_search_paging_and_bulk(holding):
     assert len(holding.held()) == 4
     response = holding.http(f"/api/v1/messages/{ids[0]}")
     assert (response.status, list(json.loads(response.body))) == (404, ["error"])
+
+
+def test_search_by_field_and_name_and_deleting_what_matches(holding):
+    people = "From: =?utf-8?q?Zo=C3=AB_Ng?= <z@x.test>\nCc: Carl Ott <c@x.test>\n"
+    send(holding.port, gtube(1, subject="For Bob", headers=people), to=["<ann@x.test>"])
+    send(holding.port, gtube(2, subject="For Ann and Zoë"), to=["<bob@x.test>"])
+    for words, expected in {
+        "ann": 2,
+        "to:ann": 1,
+        "TO: carl from:ZOË subject:bob": 1,
+        'subject:"for ann"': 1,
+        '"ann for"': 0,
+        "from:bob": 0,
+        "subject:x.test": 0,
+        "to:": 0,
+        "\u200b": 0,
+    }.items():
+        assert holding.api(f"/messages?q={quote(words)}")["total"] == expected, words
+    assert holding.api("/messages/latest")["subject"] == "For Ann and Zoë"
+    assert holding.api("/messages/latest?q=to:ann")["from"] == "Zoë Ng <z@x.test>"
+    for slip in ("/", "?q=", "?query=ann"):
+        assert holding.http(f"/api/v1/messages{slip}", method="DELETE").status in (400, 404)
+    assert holding.http("/api/v1/messages", b'{"ids": []}', "DELETE").status == 400
+    assert holding.api("/messages?q=to:bob", method="DELETE") == {"deleted": 1}
+    assert [held["subject"] for held in holding.held()] == ["For Bob"]
+    assert holding.api("/messages", method="DELETE") == {"deleted": 1}
+    assert holding.http("/api/v1/messages/latest").status == 404
+
+
+def hold(quarantine, message_id, data):
+    envelope = Envelope("FROM:<>", tuple(f"TO:{rcpt}" for rcpt in THREE))
+    quarantine.add(message_id, envelope, data, read_excerpt(data), 1.0, "spam")
+
+
+def test_deleted_mail_is_kept_for_an_undo_until_time_or_room_runs_out(stored):
+    with stored.store() as store:
+        quarantine, size = store.quarantine, len(gtube())
+        quarantine.capacity = 2 * size
+        for name in "ab":
+            hold(quarantine, name, gtube())
+        some = quarantine.delete("a", only=["b@x.test"], undoable=True)
+        rest = quarantine.delete_matching("", time.time(), undoable=True)
+        assert (quarantine.count(), quarantine.size()) == (0, 0)
+        assert list(quarantine.expire(0)) == []
+        assert sorted(quarantine.restore(rest)) == ["a", "b"]
+        assert quarantine.get("a").envelope.recipients == ["a@x.test", "c@x.test"]
+        quarantine.restore(some)
+        assert sorted(quarantine.get("a").envelope.rcpts) == [f"TO:{rcpt}" for rcpt in THREE]
+
+        deleted = quarantine.delete("a", undoable=True)
+        hold(quarantine, "c", gtube())
+        assert quarantine.restore(deleted) == []
+        quarantine.delete("b", undoable=True)
+        store.database.run("UPDATE messages SET deleted = deleted - ? WHERE id = 'b'", UNDO_SECONDS)
+        assert list(quarantine.expire(0)) == []
+        assert store.database.query("SELECT id FROM chunks") == [("c",)]
+        assert store.database.query("SELECT held_bytes FROM state") == [(size,)]
+
+
+def test_mail_of_format_1_is_indexed_anew(stored):
+    with stored.store() as store:
+        hold(store.quarantine, "a", gtube(subject="Acme™"))
+        store.database.run(
+            "UPDATE messages SET subject = 'AcmeTM', search = '', author = '', lesson_identity = ''"
+        )
+        store.quarantine.reindex()
+        assert [held.subject for held in store.quarantine.search("from:team")] == ["Acme™"]
+
+
+def test_a_command_stops_releasing_at_the_first_timeout(site, sink):
+    site.configure({"proxy.relay_timeout": 0.3})
+    with site.store() as store:
+        for name in "abc":
+            hold(store.quarantine, name, gtube())
+    sink.script = {"greeting": HANG}
+    errors = site.attempt("quarantine", "release", "a", "b", "c").err
+    assert (errors.count("silent for"), "not tried: b c" in errors) == (1, True)
 
 
 def test_when_full_new_mail_gets_451_and_old_mail_stays(stored):

@@ -6,8 +6,7 @@ import time
 from collections.abc import Collection
 
 from filterd import log
-from filterd.address import Address
-from filterd.errors import InputError, RelayError, UnavailableError
+from filterd.errors import RelayError, UnavailableError
 from filterd.frontends.smtp.framing import with_crlf
 from filterd.frontends.smtp.relay import Connection
 from filterd.learning.learning import Learning
@@ -15,19 +14,31 @@ from filterd.learning.lesson import Lesson
 from filterd.mail.envelope import Envelope, address_of
 from filterd.mail.identity import content_identity
 from filterd.mail.rewrite import rewrite
-from filterd.mail.text import printable
 from filterd.policy.decision import OUR_FIELDS
-from filterd.store.quarantine import CLAIM_SECONDS, Delivery, Held, addresses
+from filterd.settings import Proxy, Settings
+from filterd.store.held import Delivery, Held, addresses
+from filterd.store.quarantine import CLAIM_SECONDS
 from filterd.store.store import Store
 
-_TIMEOUT = 90
 _SETTLE_SECONDS = 60
+
+
+class ReleaseError(UnavailableError):
+    """The message stays for some who were to get it. `predicate` can follow any name for it."""
+
+    def __init__(self, held: Held, delivery: Delivery, *, is_outage: bool) -> None:
+        self.delivered = addresses(delivery.delivered)
+        # The next hop or the database is down, so another release would only wait as long.
+        self.is_outage = is_outage
+        done = f"went to {', '.join(self.delivered)}, but " if self.delivered else ""
+        self.predicate = f"{done}stays in quarantine: {'; '.join(delivery.refusals)}"
+        super().__init__(f"message {held.id} {self.predicate}")
 
 
 def release(
     store: Store,
     learning: Learning,
-    relay: Address,
+    settings: Settings,
     message_id: str,
     only: Collection[str] = (),
     *,
@@ -42,14 +53,14 @@ def release(
     """
     quarantine = store.quarantine
     held = quarantine.get(message_id)
-    envelope = held.envelope._replace(rcpts=_chosen(held.envelope, only))
+    envelope = held.envelope._replace(rcpts=held.rcpts_of(only))
     data = with_crlf(quarantine.content(held))  # a milter may have been shown bare line ends
     identity = content_identity(data)
     delivery = Delivery([], [], [])
     held = quarantine.claim(held.id, envelope.rcpts, identity, force=force)
     try:
         with quarantine.announcing_release(held, identity):
-            asyncio.run(_send(relay, envelope, data, delivery))
+            is_up = asyncio.run(_send(settings, envelope, data, delivery))
     finally:
         for name, fields in delivery.log_fields():
             log.event(name, id=held.id, **fields)
@@ -60,7 +71,7 @@ def release(
         except UnavailableError as error:  # the mail has gone, so the release must not look failed
             log.warning("release-not-learned", id=held.id, cause=error)
     if delivery.refusals:
-        raise UnavailableError(f"{_stays(held, delivery)}: {'; '.join(delivery.refusals)}")
+        raise ReleaseError(held, delivery, is_outage=not is_up)
     return addresses(delivery.delivered)
 
 
@@ -73,30 +84,18 @@ def _settle(store: Store, held: Held, delivery: Delivery, user: str | None) -> N
         except UnavailableError as error:
             if time.monotonic() > deadline:
                 log.failure("release-not-recorded", error, id=held.id)
-                causes = "; ".join([*delivery.refusals, f"the outcome was not recorded: {error}"])
-                raise UnavailableError(f"{_stays(held, delivery)}: {causes}") from None
+                delivery.refusals.append(f"the outcome was not recorded: {error}")
+                raise ReleaseError(held, delivery, is_outage=True) from None
             time.sleep(1)
 
 
-def _stays(held: Held, delivery: Delivery) -> str:
-    done = f"went to {', '.join(addresses(delivery.delivered))}, but " if delivery.delivered else ""
-    return f"message {held.id} {done}stays in quarantine"
-
-
-def _chosen(envelope: Envelope, only: Collection[str]) -> tuple[str, ...]:
-    wanted = {address.strip("<> ").lower() for address in only}
-    names = [printable(address).lower() for address in envelope.recipients]
-    if strangers := wanted - set(names):
-        raise InputError(f"the message is not held for {', '.join(sorted(strangers))}")
-    pairs = zip(envelope.rcpts, names, strict=True)
-    return tuple(rcpt for rcpt, name in pairs if not wanted or name in wanted)
-
-
-async def _send(relay: Address, envelope: Envelope, data: bytes, delivery: Delivery) -> None:
+async def _send(settings: Settings, envelope: Envelope, data: bytes, delivery: Delivery) -> bool:
+    """Return whether the next hop answered to the end, whatever it said."""
+    relay, timeout = settings.release_relay, (settings.proxy or Proxy()).relay_timeout
     try:
         # Ends well before the claim does, so that no second release can overlap this one.
         async with asyncio.timeout(CLAIM_SECONDS / 2):
-            connection = await Connection.open(relay, _TIMEOUT, socket.gethostname())
+            connection = await Connection.open(relay, timeout, socket.gethostname())
             try:
                 await _transact(connection, envelope, data, delivery)
             finally:
@@ -104,6 +103,8 @@ async def _send(relay: Address, envelope: Envelope, data: bytes, delivery: Deliv
     except (RelayError, TimeoutError) as error:
         unknown = "outcome unknown: " if delivery.unconfirmed else ""
         delivery.refusals.append(unknown + (str(error) or f"next hop {relay}: too slow"))
+        return False
+    return True
 
 
 async def _transact(

@@ -1,0 +1,58 @@
+"""What a form's action did. The browser is sent on to a page that tells it.
+
+So Back and reload repeat nothing, and since the text stays here, no link can put words on a page.
+"""
+
+import secrets
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from filterd.store.quarantine import Deleted
+
+T = TypeVar("T")
+
+
+class Line(NamedTuple):
+    """A sentence, with the subjects of some messages in it."""
+
+    before: str
+    subjects: Sequence[str] = ()
+    after: str = ""
+
+
+@dataclass
+class Notice:
+    done: Line | None = None
+    problems: list[Line] = field(default_factory=list)
+    ticked: Collection[str] | None = None  # the values of the checkboxes to show ticked
+    deleted: Deleted = field(default_factory=dict)  # what an undo would restore
+
+    @classmethod
+    def of(cls, error: Exception | str) -> "Notice":
+        return cls(problems=[Line(str(error))])
+
+
+class Recent(Generic[T]):
+    """The last so many values, in memory, under keys that cannot be guessed."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._values: dict[str, T] = {}
+        self._lock = threading.Lock()
+
+    def add(self, value: T) -> str:
+        key = secrets.token_urlsafe(12)
+        with self._lock:
+            self._values[key] = value
+            if len(self._values) > self._most:
+                del self._values[next(iter(self._values))]
+        return key
+
+    def get(self, key: object) -> T | None:
+        return self._values.get(str(key))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
