@@ -13,10 +13,13 @@ import psutil
 import pytest
 
 from filterd.mail.excerpt import GTUBE
+from filterd.store import reserve
 from filterd.web import app
+from tests.integration.test_faults import fill_disk, small_disk  # noqa: F401
 from tests.support.browser import browser, log_in, page  # noqa: F401
 from tests.support.mail import HAM, SPAM
 from tests.support.smtp import send
+from tests.support.system import eventually
 
 
 @pytest.fixture
@@ -167,6 +170,16 @@ def test_attachments_are_decoded_across_pieces(console):
     ):
         held_id = hold(console, with_attachment(encoding, encoded))
         assert console.http(f"/api/v1/messages/{held_id}/attachments/0").body == content, encoding
+
+
+def test_deleting_in_the_console_makes_room_on_a_full_disk(small_disk):  # noqa: F811
+    site = small_disk.with_console().start()
+    held_id = hold(site, with_attachment("7bit", b"x" * 8_000_000))
+    eventually(lambda: (site.state / "reserve").stat().st_size == reserve.SIZE)
+    assert site.http("/messages").status == 200
+    fill_disk(site)
+    assert b"Deleted: " in site.http("/messages", f"action=delete&id={held_id}".encode()).body
+    assert send(site.port, with_attachment("7bit", b"x" * 200_000)).startswith("250")
 
 
 def test_a_large_message_can_be_seen_when_no_file_can_be_written(console):
