@@ -7,13 +7,14 @@ from starlette.routing import Route
 
 from filterd.errors import InputError
 from filterd.learning.review import Selection, select
+from filterd.mail.legible import legible
 from filterd.web.console import console_of, page_in
 from filterd.web.notices import Line, Notice
 from filterd.web.pages import Next, form_action, page, place_in
 
 _PAGE = 50
 _SEARCH = ("user", "since", "waiting")
-_ACTIONS = ("approve", "drop", "undo")
+_ACTIONS = {"approve": "Approved", "drop": "Dropped", "undo": "Undone"}
 _NOTICES = {
     "approved": "Approved",
     "forgotten": "Undone",
@@ -71,10 +72,16 @@ def _act(request: Request, form: FormData) -> Next:
         review.check(selection)
     except InputError as error:
         return Next("/lessons", place, Notice.of(error))
+    subjects = [legible(x.subject) for x in review.page(selection, 1, 0)] if selection.ids else []
     if action == "approve":
         done = {"approved": review.approve(selection)}
     else:
         done = review.undo(selection)._asdict()
+    if subjects:
+        restored = " The lesson that it replaced is back." if done.get("restored") else ""
+        return Next(
+            "/lessons", place, Notice(Line(f"{_ACTIONS[action]}: ", subjects, f".{restored}"))
+        )
     told = " ".join(f"{_NOTICES[name]}: {count:,}." for name, count in done.items() if count)
     return Next("/lessons", place, Notice(Line(told or "There was nothing left to do.")))
 

@@ -114,7 +114,11 @@ def _undo(request: Request, form: FormData) -> Notice:
 
 def _message_page(request: Request) -> Response:
     console = console_of(request)
-    held, data = console.open(request.path_params["id"])
+    place = place_in(request, "q", "page")
+    try:
+        held, data = console.open(request.path_params["id"])
+    except NoSuchMessageError:  # as after Back from its release
+        return page(request, "gone.html", 404, id=request.path_params["id"], place=place)
     return page(
         request,
         "message.html",
@@ -122,7 +126,7 @@ def _message_page(request: Request) -> Response:
         recipients=addresses(held.envelope.rcpts),
         shown=Shown(data),
         view=request.query_params.get("view", ""),
-        place=place_in(request, "q", "page"),
+        place=place,
         why=console.explain(data),
         taught=console.learning.label_of(data),
         sandbox=_FOR_LINKS if console.is_dev else "",
@@ -136,15 +140,16 @@ def _act_on_message(request: Request, form: FormData) -> Next:
     if action == "undo":
         notice = _undo(request, form)
         return here._replace(notice=notice) if notice.done else Next("/messages", place, notice)
-    held = console.store.quarantine.get(message_id)
+    try:
+        held = console.store.quarantine.get(message_id)
+    except NoSuchMessageError:
+        return Next("/messages", place, Notice.of("That message was already released or deleted."))
     chosen = [str(address) for address in form.getlist("to")]
     notice, takes_it = Notice(ticked=set(chosen)), action in ("release", "delete")
     try:
         if takes_it and not chosen:
             raise HeldError(held.id, "stays as it is: tick at least one recipient")
         notice.deleted = console.act(action, message_id, chosen, undoable=True)
-    except NoSuchMessageError:
-        raise
     except FilterdError as error:
         notice.problems.append(_problem(held.subject, error))
         return here._replace(notice=notice)

@@ -169,6 +169,13 @@ def test_delete_heeds_the_ticks_and_can_be_undone(site, page):
     page.go_back()
     expect(page.get_by_role("button", name="Undo")).to_have_count(0)
 
+    page.goto(address)
+    site.api(address, method="DELETE")
+    press(page, "Spam")
+    expect(page.get_by_role("alert")).to_have_text("That message was already released or deleted.")
+    page.go_back()
+    expect(page.get_by_role("heading", name="No longer held")).to_be_visible()
+
 
 def test_a_bulk_action_tells_what_was_done_and_what_stays(site, page, sink):
     hold(site, "Refused", to=["<full@x.test>"])

@@ -51,7 +51,7 @@ def test_from_the_overview_to_undoing_a_user(console, page):  # noqa: F811
     page.keyboard.press("Enter")
     page.get_by_role("link", name="Older").click()
     page.get_by_role("button", name="Approve", exact=True).first.dblclick()
-    expect(page.get_by_role("status")).to_have_text("Approved: 1.")
+    expect(page.get_by_role("status")).to_contain_text("Approved: “")
     page.reload()
     expect(page.get_by_role("alert")).to_have_count(0)
     expect(page.get_by_text("Page 2 of 2")).to_be_visible()
@@ -72,5 +72,5 @@ def test_from_the_overview_to_undoing_a_user(console, page):  # noqa: F811
     page.get_by_role("link", name="Lessons").click()
     expect(page.get_by_text("<img src=x onerror=alert(1)>")).to_be_visible()
     press("Undo")
-    expect(page.get_by_role("status")).to_have_text("Undone: 1.")
+    expect(page.get_by_role("status")).to_have_text("Undone: “<img src=x onerror=alert(1)>”.")
     assert console.lessons() == {"ham": 120, "spam": 120}
