@@ -1,4 +1,4 @@
-"""Uses an installed filterd through its commands alone, in the current folder, as root.
+"""Uses an installed filterd mostly through its commands, in the current folder, as root.
 
 With `--uncompiled`, the install is expected to be so.
 """
@@ -118,6 +118,32 @@ def try_reader():
     assert [word for word in ("walrus", "narwhal", "dugong") if word in evidence] == ["walrus"]
 
 
+SIGNED_AND_CHECKED = """
+import asyncio, base64, dkim, nacl.signing
+from filterd.checks.dns.signatures import SignedMessage
+from filterd.checks.dns.spf import check_spf
+from filterd.checks.dns.verifier import Verifier
+from filterd.checks.domains import organization_of
+
+class Lookups:
+    async def get_or_none(self, name, kind):
+        return (b"v=spf1 ip4:192.0.2.0/24 -all",)
+
+assert asyncio.run(check_spf(Lookups(), "192.0.2.1", "a", "example.org", "")) == "pass"
+assert organization_of("a.example.co.uk") == "example.co.uk"
+key, data = nacl.signing.SigningKey.generate(), b"From: a@example.org\\r\\n\\r\\nHello\\r\\n"
+secret, public = (base64.b64encode(bytes(x)) for x in (key, key.verify_key))
+field = dkim.sign(data, b"s", b"example.org", secret, signature_algorithm=b"ed25519-sha256")
+keys = {"s._domainkey.example.org": (b"k=ed25519; p=" + public,)}
+assert SignedMessage(field + data, []).verify(keys)[0].result == "pass"
+"""
+
+
+def try_sender_checks():
+    """Their libraries, with the answers at hand, so that nothing is looked up."""
+    subprocess.run([sys.executable, "-c", SIGNED_AND_CHECKED], check=True)
+
+
 class Sink:
     def __init__(self):
         self.messages = []
@@ -172,5 +198,6 @@ try_commands()
 try_reader()
 with servers.postgres(FOLDER / "postgres") as url:
     sandbox.deny_write_execute()
+    try_sender_checks()
     try_daemon(url)
 print(f"Python {sys.version.split()[0]}, {'compiled' if COMPILED else 'uncompiled'}: it works.")

@@ -80,13 +80,13 @@ def bogofilter(state: Path) -> Iterator[Peer]:
 # (classify_headers, words_decay) and the classifier are Debian's, but for min_learns.
 RSPAMD_CONF = """
 options {
-  filters = "";
+  filters = "%(filters)s";
   pidfile = "$DBDIR/rspamd.pid"; tempdir = "$DBDIR"; hs_cache_dir = "$DBDIR";
   url_tld = "$SHAREDIR/effective_tld_names.dat";
   classify_headers = ["User-Agent", "X-Mailer", "Content-Type", "X-MimeOLE"];
   words_decay = 600; allow_raw_input = true; task_timeout = 60s;
   disable_monitoring = true;
-  dns { nameserver = ["127.0.0.1:22053"]; }  # never asked; keeps resolv.conf out
+  dns { nameserver = ["%(resolver)s"]; }  # on loopback; keeps resolv.conf out
 }
 logging { type = "file"; filename = "$DBDIR/rspamd.log"; level = "%(level)s"; }
 actions { reject = 15; add_header = 6; }
@@ -115,10 +115,12 @@ rspamd_config:register_symbol{name = 'PROBABILITY', type = 'postfilter', score =
 """
 
 
-def post(port: int, path: str, body: bytes) -> tuple[int, bytes]:
+def post(
+    port: int, path: str, body: bytes, headers: dict[str, str] | None = None
+) -> tuple[int, bytes]:
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
     try:
-        connection.request("POST", path, body)
+        connection.request("POST", path, body, headers or {})
         reply = connection.getresponse()
         return reply.status, reply.read()
     finally:
@@ -127,10 +129,15 @@ def post(port: int, path: str, body: bytes) -> tuple[int, bytes]:
 
 @contextmanager
 def rspamd(
-    state: Path, condition: str = "", level: str = "warning", extra: str = ""
+    state: Path,
+    condition: str = "",
+    level: str = "warning",
+    extra: str = "",
+    filters: str = "",
+    resolver: str = "127.0.0.1:22053",
 ) -> Iterator[Peer]:
     """OSB Bayes in Redis. A message that rspamd declines to classify scores 0.5."""
-    settings = {"condition": condition, "level": level}
+    settings = {"condition": condition, "level": level, "filters": filters, "resolver": resolver}
     (state / "rspamd.conf").write_text(RSPAMD_CONF % settings + extra)
     (state / "probability.lua").write_text(RSPAMD_LUA)
     redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(REDIS_PORT)]

@@ -13,7 +13,6 @@ from filterd.classify.layout import LABELS, Label
 from filterd.learning.learning import Learning
 from filterd.learning.lesson import Lesson
 from filterd.mail.mailbox import one_message
-from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.pipeline.on_demand import OnDemand
 from filterd.policy.decision import Decision
@@ -55,7 +54,7 @@ class Filter:
 
     def explain(self, message: Mail, most: int = 20) -> dict[str, object]:
         """Return what `filterd explain --json` prints."""
-        return self._on_demand.explain(read_excerpt(as_data(message))).as_json(most)
+        return self._on_demand.explain_message(as_data(message)).as_json(most)
 
     def train(self, *, ham: Iterable[Mail] = (), spam: Iterable[Mail] = ()) -> int:
         """Learn messages, durably, and return how many were not known with that label."""

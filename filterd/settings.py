@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, field
 
-from filterd.address import Address, Network
+from filterd.address import Address, Network, parse_ip
 from filterd.classify.layout import Classifier
 
 _LOOPBACK = (Network("127.0.0.0/8"), Network("::1"))
@@ -23,8 +23,45 @@ class _Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     pass
 
 
+def _check_domains(entries: tuple[str, ...], *, may_start_with: str = "") -> None:
+    for entry in entries:
+        name = entry.strip().lstrip(may_start_with).removesuffix(".")
+        if not re.fullmatch(r"[\w-]{1,63}(?:\.[\w-]{1,63})*", name):
+            raise ValueError(f"{entry!r} is not a domain name such as example.org")
+
+
 class Site(_Section, frozen=True):
+    domains: tuple[str, ...] = ()
     clients: tuple[Network, ...] = ()
+    relays: tuple[Network, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_domains(self.domains)
+
+
+class Dns(_Section, frozen=True):
+    resolver: str = "system"
+    client_lists: tuple[str, ...] = ()
+    domain_lists: tuple[str, ...] = ()
+
+    @property
+    def address(self) -> Address | None:
+        """The resolver, or None for the system's."""
+        if self.resolver == "system":
+            return None
+        if ip := parse_ip(self.resolver):
+            return Address(str(ip), 53)
+        with suppress(ValueError):
+            if parse_ip((given := Address.parse(self.resolver)).host) and given.port:
+                return given
+        raise ValueError(
+            f'resolver {self.resolver!r} is neither "system" nor an IP address'
+            ' with or without a port, such as "127.0.0.1:53"'
+        )
+
+    def __post_init__(self) -> None:
+        _ = self.address
+        _check_domains((*self.client_lists, *self.domain_lists))
 
 
 class Thresholds(_Section, frozen=True):
@@ -105,7 +142,7 @@ class Lessons(_Section, frozen=True):
     reports: Path | None = None
 
 
-class Block(_Section, frozen=True):
+class EnvelopeLists(_Section, frozen=True):
     clients: tuple[Network, ...] = ()
     senders: tuple[str, ...] = ()
     recipients: tuple[str, ...] = ()
@@ -120,17 +157,21 @@ class Block(_Section, frozen=True):
                 )
 
 
-class Allow(Block, frozen=True):
+class Block(EnvelopeLists, frozen=True):
     from_domains: tuple[str, ...] = ()
-    authserv_ids: tuple[str, ...] = ()
+    attachments: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.from_domains and not self.authserv_ids:
-            raise ValueError(
-                "from_domains needs authserv_ids, the names of the servers"
-                " whose Authentication-Results you trust"
-            )
+        _check_domains(self.from_domains, may_start_with=".@")
+        for entry in self.attachments:
+            if not re.fullmatch(r"\.?[\w+~-]{1,30}", entry, re.ASCII):
+                raise ValueError(f'{entry!r} is not the last extension of a file, such as "exe"')
+
+
+class Allow(EnvelopeLists, frozen=True):
+    from_domains: tuple[str, ...] = ()
+    authserv_ids: tuple[str, ...] = ()
 
 
 def _default_state_dir() -> Path:
@@ -150,6 +191,7 @@ class Settings(_Section, frozen=True):
     classifier: Classifier = "ensemble"
     thresholds: Thresholds = Thresholds()
     site: Site = Site()
+    dns: Dns | None = None
     proxy: Proxy | None = None
     milter: Milter | None = None
     web: Web | None = None
@@ -166,10 +208,20 @@ class Settings(_Section, frozen=True):
         return self.proxy or (None if self.milter else Proxy())
 
     @property
+    def checks_senders(self) -> bool:
+        """Whether anything can show that mail is, or is not, from whom it says."""
+        return bool(self.dns or self.allow.authserv_ids or self.site.domains)
+
+    @property
     def release_relay(self) -> Address:
         return self.quarantine.relay or (self.proxy or Proxy()).relay
 
     def __post_init__(self) -> None:
+        if self.allow.from_domains and not self.allow.authserv_ids and not self.dns:
+            raise ValueError(
+                "allow.from_domains needs authserv_ids, the names of the servers"
+                " whose Authentication-Results you trust, or else [dns]"
+            )
         proxy = self.active_proxy
         if self.thresholds.reject is not None and proxy and proxy.placement != "before-queue":
             raise ValueError(

@@ -1,11 +1,15 @@
 """Reading addresses from header fields, and spelling them so that they can be compared."""
 
+import re
 from email.utils import getaddresses
 
 from filterd.mail.header import Header
+from filterd.mail.structured import pieces
 
 # The address parser recurses once for each comment and group that a field opens.
 _MOST_NESTED = 20
+_IN_BRACKETS = re.compile(r"<([^<>]*+)")
+_DOMAIN = re.compile(r"@\s*+([\w.-]++)")
 
 
 def in_ascii(address: str) -> str:
@@ -20,6 +24,29 @@ def in_ascii(address: str) -> str:
 
 def domain_of(address: str) -> str:
     return address.rpartition("@")[2]
+
+
+def domain_name(text: str) -> str:
+    """Return an address's domain, or a bare one, as it is compared and looked up."""
+    return domain_of(in_ascii(domain_of(text).strip()[-1000:])).strip(".")[-255:]
+
+
+def author_domains(header: Header) -> list[str]:
+    """Return each domain that From claims, even if the field is repeated or malformed.
+
+    A parser that gives up would let through what a mail reader still shows as an address.
+    """
+    found = []
+    for value in header.values("from"):
+        plain = "".join(text for kind, text in pieces(value) if kind == "plain")
+        claimed = [
+            domain
+            for mailbox in plain.split(",")
+            for domain in _DOMAIN.findall(",".join(_IN_BRACKETS.findall(mailbox)))
+            or _DOMAIN.findall(mailbox)
+        ]
+        found += claimed or _DOMAIN.findall(value)  # a reader then shows the name, if anything
+    return list(filter(None, dict.fromkeys(map(domain_name, found))))
 
 
 def only_address(header: Header, name: str) -> str:

@@ -4,10 +4,18 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TypeVar
 
+from msgspec.structs import replace
+
+from filterd.checks import forgery
+from filterd.checks.addresses import author_domains
 from filterd.checks.facts import Facts
-from filterd.checks.lists import AuthorList, EntryList
+from filterd.checks.findings import Findings
+from filterd.checks.lists import AttachmentList, AuthorList, EntryList
+from filterd.checks.relays import before_relays
 from filterd.checks.replies import Replies
+from filterd.checks.results import trusted_findings
 from filterd.mail.envelope import Envelope
+from filterd.mail.header import read_header
 from filterd.mail.scan import Data
 from filterd.settings import Settings
 
@@ -16,27 +24,79 @@ Found = TypeVar("Found")
 
 
 class Checks:
+    """Those that wait for nothing. The ones that look something up are in `checks.dns`."""
+
     def __init__(
         self,
         settings: Settings,
         on_failure: Callable[[Exception], None],
         replies: Replies | None = None,
     ) -> None:
+        self._replies = replies
         self._contacts = [replies.contact] if replies else []
         self._on_failure = on_failure
-        allow = EntryList(settings.allow)
-        self._allow, self._block = allow.checks, EntryList(settings.block).checks
-        self._authors = [AuthorList(settings.allow).match] if settings.allow.authserv_ids else []
+        self._relays = settings.site.relays
+        self._own = forgery.OwnDomains(settings.site.domains)
+        self._servers = {name.lower() for name in settings.allow.authserv_ids}
+        self._judges = [self._judge] if settings.checks_senders else []
+        allow, block = EntryList(settings.allow), settings.block
+        self._allow, self._block = allow.checks, EntryList(block).checks
+        self._allow_but_sender = [check for check in allow.checks if check != allow.match_sender]
+        self._allowed_authors = AuthorList(settings.allow.from_domains)
         self._recipients = [allow.match_any_recipient] if settings.allow.recipients else []
-
-    def gather(self, envelope: Envelope, data: Data) -> Facts:
-        """Never raises."""
-        return Facts(
-            allowed_by=self._first(self._allow, envelope) or self._first(self._authors, data),
-            blocked_by=self._first(self._block, envelope),
-            allowed_recipient=self._first(self._recipients, envelope),
-            contact=self._first((partial(check, envelope) for check in self._contacts), data),
+        given = (
+            (block.from_domains, AuthorList(block.from_domains).match_claimed),
+            (block.attachments, AttachmentList(block.attachments).match),
         )
+        self._block_content = [check for entries, check in given if entries]
+
+    def with_first_client(self, envelope: Envelope, data: Data) -> Envelope:
+        """Put the hop before `site.relays` in the client's place. Never raises."""
+        find = partial(before_relays, envelope, relays=self._relays)
+        return self._first([find], data) or envelope
+
+    def gather(
+        self,
+        envelope: Envelope,
+        data: Data,
+        verified: Findings | None = None,
+        is_outgoing: bool = False,
+    ) -> Facts:
+        """Never raises. `verified` is what `checks.dns` found, if it is on."""
+        findings, allow, contacts = None, self._allow, self._contacts
+        if self._judges and not is_outgoing:
+            findings = self._first((partial(j, envelope, verified) for j in self._judges), data)
+        allowed_author = None
+        if findings:
+            allowed_author = self._allowed_authors.match_proven(findings)
+            if forgery.is_sender_disproved(findings, envelope.sender):
+                allow = self._allow_but_sender
+                contacts = contacts if findings.authenticated_domain else []
+            if forgery.is_author_disproved(findings):
+                contacts = []
+        return Facts(
+            allowed_by=self._first(allow, envelope) or allowed_author,
+            blocked_by=self._first(self._block, envelope) or self._first(self._block_content, data),
+            allowed_recipient=self._first(self._recipients, envelope),
+            contact=self._first((partial(check, envelope) for check in contacts), data),
+            findings=findings,
+        )
+
+    def _judge(self, envelope: Envelope, findings: Findings | None, data: Data) -> Findings | None:
+        header = read_header(data)
+        if findings is None:
+            authors = self._own.first(author_domains(header))
+            findings = trusted_findings(header, self._servers, authors)
+            # Mail that no client brought was written on the MTA's own host.
+            findings = replace(findings, is_incomplete=envelope.client == "unknown")
+        forged = forgery.why_forged(findings, self._own)
+        if forged and not (
+            self._replies
+            and findings.spf != "fail"
+            and self._replies.is_returning_post(envelope, header)
+        ):
+            return replace(findings, forged=forged)
+        return findings if findings.spf or findings.dkim or findings.dmarc else None
 
     def _first(self, checks: Iterable[Callable[[T], Found | None]], subject: T) -> Found | None:
         """Skip a check that raises, so that crafted mail cannot switch off the others."""

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
+from filterd.checks.findings import Findings
+
 # A reply answers a user's message. A correspondent is someone whom a user has written to.
 Contact: TypeAlias = Literal["reply", "correspondent"]
 
@@ -17,6 +19,21 @@ class Facts(NamedTuple):
     allowed_recipient: str | None = None  # covers at least one recipient, but maybe not all
     contact: Contact | None = None
     is_outgoing: bool = False  # so it passes unscored and unchanged
+    findings: Findings | None = None  # of SPF, DKIM, DMARC and DNS block lists
+
+    @property
+    def authenticated_domain(self) -> str:
+        """The domain of From, if the checks prove that the message is from it; else nothing."""
+        return self.findings.authenticated_domain if self.findings else ""
+
+    @property
+    def forged(self) -> str:
+        """Why From is taken to be forged, as a verdict shows it; else nothing."""
+        return self.findings.forged if self.findings else ""
+
+    @property
+    def tokens(self) -> bytes:
+        return self.findings.tokens() if self.findings else b""
 
 
 NO_FACTS = Facts()

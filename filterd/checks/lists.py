@@ -4,16 +4,15 @@ import re
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
-from filterd.checks.addresses import domain_of, in_ascii, only_address
+from filterd.checks.addresses import author_domains, in_ascii
+from filterd.checks.findings import Findings
+from filterd.mail.attachments import UNLISTED, extensions
 from filterd.mail.envelope import Envelope
-from filterd.mail.header import Header, read_header
+from filterd.mail.header import read_header
 from filterd.mail.scan import Data
-from filterd.settings import Allow, Block
+from filterd.settings import EnvelopeLists
 
 Check: TypeAlias = Callable[[Envelope], str | None]
-
-_STRING_OR_COMMENT = re.compile(r'"(?:[^"\\]|\\.)*"?|\\.|[()]|[^"\\()]+')
-_DMARC = re.compile(r"\s*dmarc\s*=\s*(\w+)(?:.*?\sheader\.from\s*=\s*([\w.-]+))?")
 
 
 class AddressSet:
@@ -36,7 +35,7 @@ class AddressSet:
 class EntryList:
     """Each `match_` method names the entry that covers the message, if there is one."""
 
-    def __init__(self, settings: Block) -> None:
+    def __init__(self, settings: EnvelopeLists) -> None:
         self._clients = settings.clients
         self._senders = AddressSet(settings.senders)
         self._recipients = AddressSet(settings.recipients)
@@ -64,36 +63,30 @@ class EntryList:
 
 
 class AuthorList:
-    """From domains, which count only with a DMARC pass from a trusted server (RFC 8601)."""
+    """From domains. Claiming one is enough to be blocked, but only proof gets mail allowed."""
 
-    def __init__(self, settings: Allow) -> None:
-        self._domains = AddressSet(settings.from_domains)
-        self._servers = {name.lower() for name in settings.authserv_ids}
+    def __init__(self, entries: Iterable[str]) -> None:
+        self._domains = AddressSet(entries)
+
+    def match_claimed(self, data: Data) -> str | None:
+        return next(filter(None, map(self._match, author_domains(read_header(data)))), None)
+
+    def match_proven(self, findings: Findings) -> str | None:
+        return self._match(findings.authenticated_domain) if findings.dmarc == "pass" else None
+
+    def _match(self, domain: str) -> str | None:
+        entry = self._domains.find(f"@{domain}") if domain else None
+        return entry and f"from domain {entry}"
+
+
+class AttachmentList:
+    def __init__(self, entries: Iterable[str]) -> None:
+        self._extensions = {entry.lower().removeprefix(".") for entry in entries}
 
     def match(self, data: Data) -> str | None:
-        header = read_header(data)
-        domain = domain_of(only_address(header, "from"))
-        entry = self._domains.find(f"@{domain}") if domain else None
-        if entry and dmarc_result(header, self._servers) == ("pass", domain):
-            return f"from domain {entry}"
+        for extension in extensions(data):
+            if extension in self._extensions:
+                return f"attachment {extension}"
+            if extension == UNLISTED:  # or filler would hide any attachment
+                return "attachments too complex to check"
         return None
-
-
-def dmarc_result(header: Header, servers: set[str]) -> tuple[str, str]:
-    """Return the topmost trusted result and its domain: the sender wrote those further down."""
-    for value in header.values("authentication-results") if servers else ():
-        server, *results = _bare(value.lower()).split(";")
-        if servers.intersection(server.split()[:1]):
-            for found in filter(None, map(_DMARC.match, results)):
-                return found[1], found[2] or ""
-    return "none", ""
-
-
-def _bare(value: str) -> str:
-    """Drop comments and quoted strings, which may hold the sender's words."""
-    kept, depth = [], 0
-    for piece in _STRING_OR_COMMENT.findall(value):
-        depth = max(0, depth + (piece == "(") - (piece == ")"))
-        if not depth and piece[0] not in '")\\':
-            kept.append(piece)
-    return " ".join(kept)

@@ -6,6 +6,7 @@ What is remembered is a hash of each of these statements:
     address USER ADDRESS       and to this address
     message USER ID PARTY      the message with this id went to this address, or to this domain
     list USER PARTY            this address is a mailing list, or this domain has one
+    post USER ID ORGANIZATION  the message went to this registered domain, where a list may be
 """
 
 import re
@@ -14,8 +15,8 @@ from hashlib import blake2b
 from typing import Protocol
 
 from filterd.checks.addresses import domain_of, in_ascii, only_address
+from filterd.checks.domains import organization_of
 from filterd.checks.facts import Contact
-from filterd.checks.lists import dmarc_result
 from filterd.checks.providers import is_list_server, is_provider
 from filterd.mail.envelope import Envelope
 from filterd.mail.header import Header, read_header
@@ -37,15 +38,23 @@ class Hashes(Protocol):
 
 
 class Replies:
-    def __init__(self, hashes: Hashes, authserv_ids: Iterable[str] = ()) -> None:
+    def __init__(self, hashes: Hashes, *, notes_posts: bool = False) -> None:
+        """`notes_posts` is needed for `is_returning_post`."""
         self._hashes = hashes
-        self._authserv_ids = {name.lower() for name in authserv_ids}
+        self._notes_posts = notes_posts
 
     def remember(self, envelope: Envelope, data: Data) -> None:
         """Take note of outgoing mail."""
         header = read_header(data)
         if envelope.sender and not _is_automatic_answer(header):
-            self._hashes.add(set(_hashes_of(envelope, header)))
+            posts = _hashes_of_post(envelope, header) if self._notes_posts else ()
+            self._hashes.add({*_hashes_of(envelope, header), *posts})
+
+    def is_returning_post(self, envelope: Envelope, header: Header) -> bool:
+        """Tell a user's own message that comes back from a domain to which it was sent."""
+        user, sender = _mailbox(only_address(header, "from")), _mailbox(envelope.sender)
+        organization = organization_of(domain_of(sender)) if sender else ""
+        return any(self._knows("post", user, sent, organization) for sent in _own_ids(header))
 
     def contact(self, envelope: Envelope, data: Data) -> Contact | None:
         """Say what the sender of incoming mail is to its recipients."""
@@ -69,7 +78,7 @@ class Replies:
         author = _mailbox(only_address(header, "from"))
         domain = domain_of(author)
         agrees = sender == author or (domain in domains and not is_provider(domain))
-        if not agrees or dmarc_result(header, self._authserv_ids)[0] == "fail":
+        if not agrees:
             return None
         return self._closest(users, author, _answered_ids(header))
 
@@ -104,8 +113,7 @@ def _hashes_of(envelope: Envelope, header: Header) -> Iterator[int]:
     answer_to = envelope.sender, only_address(header, "from"), only_address(header, "reply-to")
     users = set(filter(None, map(_mailbox, answer_to)))
     own_domains = {domain_of(user) for user in users if not is_provider(domain_of(user))}
-    own_id = header.first("message-id")[:1000].strip()
-    ids = (_MESSAGE_ID.findall(own_id) or own_id.split())[:1]
+    ids = _own_ids(header)
     for address in map(_mailbox, envelope.recipients[:_MOST_REMEMBERED_RECIPIENTS]):
         domain = domain_of(address)
         # Spam often claims to be from its recipient or a colleague, whose real mail is outgoing.
@@ -116,6 +124,22 @@ def _hashes_of(envelope: Envelope, header: Header) -> Iterator[int]:
             yield _hash("domain", user, domain)
             yield _hash("address", user, address)
             yield from (_hash("message", user, sent, party) for sent in ids for party in parties)
+
+
+def _hashes_of_post(envelope: Envelope, header: Header) -> Iterator[int]:
+    user = _mailbox(only_address(header, "from"))
+    recipients = map(_mailbox, envelope.recipients[:_MOST_REMEMBERED_RECIPIENTS])
+    organizations = {organization_of(domain_of(x)) for x in recipients if x}
+    # Anyone can send from a provider, and a forger would pick the user's own domain.
+    for organization in organizations - {organization_of(domain_of(user))} if user else ():
+        if not is_provider(organization):
+            yield from (_hash("post", user, sent, organization) for sent in _own_ids(header))
+
+
+def _own_ids(header: Header) -> list[str]:
+    """Return the Message-ID, if there is one."""
+    value = header.first("message-id")[:1000].strip()
+    return (_MESSAGE_ID.findall(value) or value.split())[:1]
 
 
 def _is_automatic_answer(header: Header) -> bool:

@@ -98,6 +98,8 @@ def _print_whole(record: Record) -> None:
     for name, value in lines.items():
         if value != "":
             say(f"{name + ':':12}{value}")
+    for sentence in record.checks():
+        say(f"{'check:':12}{sentence}")
     for event in record.later:
         say(f"{'later:':12}{_clock(event.happened)}  {event}")
     if entry.evidence:

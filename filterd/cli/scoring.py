@@ -3,7 +3,6 @@
 import sys
 
 from filterd.cli.context import Context, in_batches, progress, say, say_json
-from filterd.mail.reading import read_excerpt
 from filterd.mail.text import printable
 from filterd.pipeline.on_demand import Explanation
 
@@ -27,7 +26,7 @@ def score(context: Context) -> None:
 def explain(context: Context) -> None:
     arguments = context.arguments
     for number, (source, data) in enumerate(context.messages([arguments.path])):
-        explanation = context.on_demand.explain(read_excerpt(data))
+        explanation = context.on_demand.explain_message(data)
         if arguments.json:
             say_json({"source": source} | explanation.as_json(arguments.top))
         else:
@@ -36,11 +35,15 @@ def explain(context: Context) -> None:
 
 
 def _print(source: str, explanation: Explanation, most: int) -> None:
-    decision, evidence = explanation
+    decision, evidence, checks = explanation
     say(f"{source}: {decision.indicator:.4f} {decision.verdict_text}")
     if decision.excerpt.is_gtube:
         say("It holds the GTUBE test string, which always scores 1.")
     say("  ".join(f"{name} {value:.4f}" for name, value in evidence.indicators.items()))
+    if checks:
+        print("\nWhen it arrived:")
+    for sentence in checks:
+        say(f"  {sentence}")
     clues = evidence.strongest()[:most]
     for label, sign in (("spam", 1), ("ham", -1)):
         if chosen := [clue for clue in clues if clue.pull * sign > 0]:

@@ -73,7 +73,11 @@ class Maintenance:
 
     def _expire_history(self) -> None:
         """A batch at a time, so that a long backlog holds up neither lessons nor other writers."""
-        if time.monotonic() >= self._history_due and not self._pipeline.store.history.expire():
+        if time.monotonic() < self._history_due:
+            return
+        store, settings = self._pipeline.store, self._pipeline.settings
+        keep_days = max(settings.history.keep_days, settings.quarantine.keep_days)
+        if not any([store.history.expire(), store.findings.expire(keep_days)]):
             self._history_due = time.monotonic() + _HISTORY_SECONDS
 
     def _expire(self) -> None:

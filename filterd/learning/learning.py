@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 from filterd import log
+from filterd.checks.findings import Findings
 from filterd.classify.layout import LABELS, Label
 from filterd.classify.terms import TermCounts, is_same_wordlist
 from filterd.learning.allowance import Allowances, oldest_that_counts
@@ -15,8 +16,10 @@ from filterd.learning.lesson import Lesson, Outcome
 from filterd.learning.review import Review, Selection
 from filterd.learning.token_table import TokenTable
 from filterd.learning.trainer import Progress
+from filterd.mail.header import read_message_header
 from filterd.mail.identity import identity as identity_of
 from filterd.mail.scan import Data
+from filterd.mail.text import printable
 from filterd.settings import Settings
 from filterd.store.lessons import AT_ONCE, Lessons, compressed
 
@@ -110,10 +113,22 @@ class Learning:
         found = self._lessons.newest(list(self._identities_of([data])))
         return next((LABELS[label] for _, label in found.values()), None)
 
+    def findings_on(self, data: Data, identity: str = "", message_id: str = "") -> Findings | None:
+        """Return what the checks found when this message arrived, if that is still kept."""
+        given = message_id or read_message_header(data).first("x-spam-indicator-id")[:100].strip()
+        return self._lessons.findings.of_copy(identity or identity_of(data), printable(given))
+
+    def with_facts(self, lesson: Lesson) -> Lesson:
+        if lesson.excerpt.facts or not (found := self.findings_on(lesson.data, lesson.identity)):
+            return lesson
+        return lesson._replace(excerpt=lesson.excerpt._replace(facts=found.tokens()))
+
     def _insert_all(
         self, lessons: Iterable[Lesson], batch: Batch, *, in_bulk: bool
     ) -> Iterator[tuple[Lesson, str, Outcome]]:
         find = self._identity_finder()
+        if not self._lessons.findings.is_empty():
+            lessons = map(self.with_facts, lessons)
         stream = (x._replace(identity=find(x.data, x.identity), data=b"") for x in lessons)
         while page := list(islice(stream, AT_ONCE)):
             outcomes = self._insert(page, batch, in_bulk)

@@ -22,6 +22,7 @@ class Envelope(NamedTuple):
     queue_id: str = ""
     is_authenticated: bool = False  # the client logged in with SASL
     user: str = ""  # its login name, which only the milter is told
+    helo: str = ""  # the name that the client gave
 
     @property
     def sender(self) -> str:

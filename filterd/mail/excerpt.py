@@ -56,6 +56,12 @@ class Excerpt(NamedTuple):
     def is_headerless(self) -> bool:
         return self.authored == b"subject: " and not self.route
 
+    @property
+    def link_hosts(self) -> list[str]:
+        notes = self.notes.decode()
+        whole = notes.split(" ")[: -1 if len(notes) >= NOTES else None]
+        return [note.removeprefix("link:") for note in whole if note.startswith("link:")]
+
     def field(self, name: str) -> str:
         """Return the value of an authored field, by its lower-case name."""
         return self.authored.decode().partition(f"\n{name}: ")[2].partition("\n")[0]

@@ -42,6 +42,7 @@ _HOP = cython.declare(cython.long, 2)
 _LIST = cython.declare(cython.long, 3)
 _SIGNATURE = cython.declare(cython.long, 4)
 _OTHER = cython.declare(cython.long, 5)
+_RESULTS = cython.declare(cython.long, 6)
 
 _FIELD = cython.declare(cython.long, FIELD)
 _OPAQUE = cython.declare(cython.long, 40)  # so many letters and digits in a row are an id
@@ -61,6 +62,10 @@ def read_fields(header: Header, budget: Budget, tricks: set[str]) -> tuple[str, 
     for index in range(len(names)):
         name, value = names[index], values[index]
         kind: cython.long = _kind_of(name)
+        if kind == _RESULTS:
+            # Ours stands right above our other fields. It was not there when the mail was scored.
+            is_ours = index + 1 < len(names) and names[index + 1] == "x-spam-indicator"
+            kind = _LEFT_OUT if is_ours else _OTHER
         if kind in (_OTHER, _LIST):
             (others if kind == _OTHER else lists).append(f"{name}: {_shortened(value)}")
         elif kind == _HOP:
@@ -144,6 +149,8 @@ def _kind_of(name: str) -> int:
         return _LEADS
     if name == "received":
         return _HOP
+    if name == "authentication-results":
+        return _RESULTS
     if "spam" in name or "mailscanner" in name or _is_among(name, _IGNORED_NAMES):
         return _LEFT_OUT
     if name in _SIGNATURES:

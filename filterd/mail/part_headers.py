@@ -13,7 +13,8 @@ from filterd.mail.text import decode_mail, decode_words
 _MEDIA_TYPE = re.compile(r"([\w.+-]++)\s*+/\s*+([\w.+-]+)", re.ASCII)
 _QUOTED_PAIR = re.compile(r'\\(["\\])')
 _MOST_PARAMETERS = 100
-_LONGEST_NAME = 1000
+_LONGEST_NAME = 1000  # of the end of a name that is scored
+_LONGEST_VALUE = 4000
 _LONGEST_CACHED = 100
 _LONGEST_CHARSET = 40
 _MESSAGE_TYPES = ("message/rfc822", "message/global")
@@ -36,6 +37,13 @@ class PartHeaders:
         kind, self._disposition = _split(disposition)
         self.is_attachment = kind.lower().startswith("attachment")
         self.content_id = content_id.strip("<> ")
+        self._fields = content_type, disposition
+
+    @property
+    def is_read_whole(self) -> bool:
+        return all(
+            len(x) <= _LONGEST_VALUE and x.count(";") < _MOST_PARAMETERS for x in self._fields
+        )
 
     def parameter(self, name: str) -> str:
         """Return a parameter of Content-Type, or nothing."""
@@ -43,15 +51,13 @@ class PartHeaders:
         return value
 
     def filename(self, budget: Budget) -> str:
-        for parameters, name in ((self._disposition, "filename"), (self._parameters, "name")):
-            value, charset = _joined(parameters, name)
-            if len(value) > _LONGEST_NAME:  # the extension is at the end
-                value = value[-_LONGEST_NAME:]
-            if charset:
-                return decode_mail(value.encode(errors="surrogateescape"), charset, budget)
-            if value:
-                return decode_words(value, budget)
-        return ""
+        given = _name(self._disposition, "filename", _LONGEST_NAME, budget)
+        return given or _name(self._parameters, "name", _LONGEST_NAME, budget)
+
+    def filenames(self, budget: Budget) -> tuple[str, str]:
+        """Return the name in each of the two fields: mail readers disagree on which counts."""
+        given = _name(self._disposition, "filename", _LONGEST_VALUE, budget)
+        return given, _name(self._parameters, "name", _LONGEST_VALUE, budget)
 
 
 def read_part_headers(header: Header, default_type: str = "text/plain") -> PartHeaders:
@@ -80,7 +86,7 @@ def _split(value: str) -> tuple[str, dict[str, str]]:
             if after.startswith('"'):
                 end = after.rfind('"')
                 after = after[1:end] if end else after[1:]
-                after = _QUOTED_PAIR.sub(r"\1", after[:_LONGEST_NAME]) if "\\" in after else after
+                after = _QUOTED_PAIR.sub(r"\1", after[:_LONGEST_VALUE]) if "\\" in after else after
             parameters.setdefault(names[-1].lower(), after)
     return first.strip().lstrip('"'), parameters
 
@@ -120,6 +126,14 @@ def _segments(value: str) -> list[str]:
     return [*segments, "".join(kept if depth else [*kept, value[start:]])]
 
 
+def _name(parameters: dict[str, str], name: str, longest: int, budget: Budget) -> str:
+    value, charset = _joined(parameters, name)
+    value = value[-longest:]  # the extension is at the end
+    if charset:
+        return decode_mail(value.encode(errors="surrogateescape"), charset, budget)
+    return decode_words(value, budget) if value else ""
+
+
 def _joined(parameters: dict[str, str], name: str) -> tuple[str, str]:
     """Return a parameter, put together from any pieces (RFC 2231), and its charset."""
     if not parameters:
@@ -132,7 +146,7 @@ def _joined(parameters: dict[str, str], name: str) -> tuple[str, str]:
         if key.endswith("*"):
             if not pieces and piece.count("'") >= 2:
                 charset, _, piece = piece.split("'", 2)
-            raw = unquote_to_bytes(piece[-_LONGEST_NAME:].encode(errors="surrogateescape"))
+            raw = unquote_to_bytes(piece[-_LONGEST_VALUE:].encode(errors="surrogateescape"))
             piece = raw.decode(errors="surrogateescape")
         pieces.append(piece)
         key = f"{name}*{len(pieces)}"

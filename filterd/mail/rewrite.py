@@ -11,8 +11,11 @@ _LINE_START = re.compile(rb"\n[^ \t]")
 
 
 def rewrite(data: Data, add: Iterable[tuple[str, str]], drop: tuple[str, ...]) -> Iterator[bytes]:
-    """Yield a CRLF message in pieces, with `add` on top and without the fields named in `drop`."""
-    top = "".join(f"{name}: {value}\r\n" for name, value in add).encode()
+    """Yield a CRLF message in pieces, with `add` on top and without the fields named in `drop`.
+
+    Values are folded with bare line feeds. The names to drop are patterns.
+    """
+    top = "".join(f"{name}: {value}\n" for name, value in add).replace("\n", "\r\n").encode()
     position = 0
     if top and data[:1] in (b" ", b"\t"):
         # This line would continue our last field. It starts the body, as it does for Postfix.

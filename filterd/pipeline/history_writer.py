@@ -45,7 +45,8 @@ class HistoryWriter:
     def identify(self, scan: Scan) -> None:
         """Call in a thread for a large message, before `add`."""
         decision = scan.decision
-        if decision.verdict == "ham" and b"\nmessage-id: <" in decision.excerpt.authored:
+        has_id = b"\nmessage-id: <" in decision.excerpt.authored
+        if decision.verdict == "ham" and has_id and not scan.facts.findings:
             scan.identity = ""
         else:
             scan.identity = self._attempt(scan, "", identity, scan.data)

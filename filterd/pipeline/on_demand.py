@@ -2,11 +2,15 @@
 
 from typing import NamedTuple
 
+from filterd.checks.facts import Facts
+from filterd.checks.findings import Findings
 from filterd.classify import evidence
 from filterd.classify.evidence import Evidence
 from filterd.learning.learning import Learning
 from filterd.learning.lesson import Lesson, Outcome
 from filterd.mail.excerpt import Excerpt
+from filterd.mail.reading import read_excerpt
+from filterd.mail.scan import Data
 from filterd.pipeline.scorer import Scorer
 from filterd.policy.decision import Decision
 from filterd.settings import Settings
@@ -25,10 +29,12 @@ class Correction(NamedTuple):
 class Explanation(NamedTuple):
     decision: Decision
     evidence: Evidence
+    checks: list[str]  # what was found about the sender when the message arrived, in words
 
     def as_json(self, most: int) -> dict[str, object]:
         return self.decision.as_json() | {
             "classifiers": self.evidence.indicators,
+            "checks": self.checks,
             "evidence": [clue._asdict() for clue in self.evidence.strongest()[:most]],
         }
 
@@ -45,11 +51,18 @@ class OnDemand:
 
     def correct(self, lesson: Lesson) -> Correction:
         """Teach one message, and show what that changed."""
+        lesson = self._learning.with_facts(lesson)
         before = self.scorer().decide_excerpt(lesson.excerpt)
         outcome = self._learning.teach(lesson)
         return Correction(outcome, before, self.scorer().decide_excerpt(lesson.excerpt))
 
-    def explain(self, excerpt: Excerpt) -> Explanation:
-        model = self._learning.table.latest(provisional=True)
-        decision = Scorer(self._settings, lambda: model).decide_excerpt(excerpt)
-        return Explanation(decision, evidence.gather(model, excerpt, self._settings.classifier))
+    def explain_message(self, data: Data, message_id: str = "") -> Explanation:
+        """Nothing is looked up: what the checks found when the message arrived here counts."""
+        return self.explain(read_excerpt(data), self._learning.findings_on(data, "", message_id))
+
+    def explain(self, excerpt: Excerpt, findings: Findings | None = None) -> Explanation:
+        model, facts = self._learning.table.latest(provisional=True), Facts(findings=findings)
+        excerpt = excerpt._replace(facts=facts.tokens)
+        decision = Scorer(self._settings, lambda: model).decide_excerpt(excerpt, facts)
+        found = evidence.gather(model, excerpt._replace(facts=b""), self._settings.classifier)
+        return Explanation(decision, found, findings.in_words() if findings else [])

@@ -1,12 +1,13 @@
 """What happens to every message, whichever front end received it."""
 
 import asyncio
+import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from filterd import log
 from filterd.checks.checks import Checks
@@ -25,6 +26,9 @@ from filterd.policy.decision import Action, Decision
 from filterd.policy.rules import decide
 from filterd.settings import Settings
 from filterd.store.store import Store
+
+if TYPE_CHECKING:
+    from filterd.checks.dns.verifier import Verifier
 
 T = TypeVar("T")
 
@@ -53,8 +57,16 @@ class Pipeline:
         self.store.configure(settings)
         self.learning.configure(settings)
         self.settings = settings
-        self._replies = Replies(self.store.correspondents, settings.allow.authserv_ids)
+        self._replies = Replies(self.store.correspondents, notes_posts=settings.checks_senders)
         self._checks = Checks(settings, partial(self._step_failed, "check"), self._replies)
+        self._verifier: Verifier | None = None
+        self.authserv_id = ""
+        if settings.dns:
+            from filterd.checks.dns import verifier
+
+            on_failure = partial(self._step_failed, "check")
+            self._verifier = verifier.Verifier(settings.dns, settings.site.domains, on_failure)
+            self.authserv_id = socket.gethostname()
         self._scorer = Scorer(
             settings, self.learning.table.current, partial(self._step_failed, "scoring")
         )
@@ -74,6 +86,8 @@ class Pipeline:
         The reply is 250 only if one of those, or the quarantine, has the message.
         """
         started = time.monotonic()
+        if self.settings.site.relays and not envelope.is_authenticated:
+            envelope = await self._reading(data, self._checks.with_first_client, envelope, data)
         # Released mail may come back from an address in `site.clients`, but no user wrote it.
         is_outgoing = self.is_outgoing(envelope) and not await self._reading(
             data, self.store.quarantine.is_release_announced, data
@@ -81,20 +95,13 @@ class Pipeline:
         if is_outgoing and not score_outgoing:
             scan = Scan(envelope, data, Facts(is_outgoing=True), _OUTGOING, started)
             return await self._pass_unscored(scan, deliver)
-        facts = await self._reading(data, self._checks.gather, envelope, data)
-        score = await self._reading(data, self._scorer.score, data)
-        decision = decide(score, facts, self.settings.thresholds)
-        scan = Scan(envelope, data, facts, decision, started)
-        if self.settings.history.keep_days:
-            self.recorder.history.note_evidence(scan, score.clues)
-            if len(data) > _LARGEST_INLINE:
-                await self._reading(data, self.recorder.history.identify, scan)
+        scan = await self._examine(envelope, data, started, is_outgoing=is_outgoing)
         outcome = _CLIENT_LEFT  # stands if this task is cancelled
         try:
             outcome = await self._act_or_defer(scan, deliver, hold)
         finally:
             self.recorder.record(scan, outcome)
-        if is_outgoing and outcome.action == "deliver" and decision.verdict != "spam":
+        if is_outgoing and outcome.action == "deliver" and scan.decision.verdict != "spam":
             self._remember(scan)
         return outcome
 
@@ -110,6 +117,28 @@ class Pipeline:
             kind = "store" if isinstance(error, FilterdError | OSError) else "internal"
         self.counters.count_error(kind)
         log.failure(f"{kind}-failed", error, **details)
+
+    async def _examine(
+        self, envelope: Envelope, data: Data, started: float, *, is_outgoing: bool
+    ) -> Scan:
+        """Gather facts, score and decide."""
+        excerpt = await self._reading(data, self._scorer.read, data)
+        verified, authserv_id = None, self.authserv_id
+        if self._verifier and not is_outgoing:
+            run = partial(self._reading, data)
+            verified = await self._verifier.verify(envelope, data, excerpt.link_hosts, run)
+        facts = await self._reading(
+            data, self._checks.gather, envelope, data, verified, is_outgoing
+        )
+        score = await self._reading(data, self._scorer.score_excerpt, excerpt, facts.tokens)
+        decision = decide(score, facts, self.settings.thresholds)
+        scan = Scan(envelope, data, facts, decision, started, authserv_id=authserv_id)
+        keeps_history = self.settings.history.keep_days
+        if keeps_history:
+            self.recorder.history.note_evidence(scan, score.clues)
+        if facts.findings or (keeps_history and len(data) > _LARGEST_INLINE):
+            await self._reading(data, self.recorder.history.identify, scan)
+        return scan
 
     async def _pass_unscored(self, scan: Scan, deliver: HandOver) -> Outcome:
         outcome = await self._act_or_defer(scan, deliver, None)
@@ -174,8 +203,10 @@ class Pipeline:
 
     def _quarantine(self, scan: Scan) -> None:
         decision = scan.decision
+        if scan.facts.findings and scan.identity:  # at once, and even if no history is kept
+            self.store.findings.add_now(scan.id, scan.identity, scan.facts.findings)
         self.store.quarantine.add(
-            *(scan.id, scan.envelope, scan.data),
+            *(scan.id, scan.envelope, scan.without_false_results()),
             *(decision.excerpt, decision.indicator, decision.verdict_text),
         )
 

@@ -45,6 +45,8 @@ class Recorder:
         )
         if self._store.history.keep_days:
             self.history.add(scan, outcome)
+            if scan.facts.findings and scan.identity:
+                self._store.findings.add(scan.id, scan.identity, scan.facts.findings)
 
     def save(self, *, is_stopping: bool = False) -> None:
         """Write what waits in memory. After a fault it waits on, for the next call."""
@@ -52,6 +54,7 @@ class Recorder:
         try:
             self._store.tallies.save()
             self._store.correspondents.save()
+            self._store.findings.save()
             self._store.history.save()
             self._is_failing = False
         except FilterdError as error:

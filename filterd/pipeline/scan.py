@@ -1,15 +1,17 @@
 """One message in the pipeline, and what became of it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from filterd.checks import results
 from filterd.checks.facts import Facts
 from filterd.classify.clue import PlainClue
 from filterd.mail.envelope import Envelope
+from filterd.mail.rewrite import rewrite
 from filterd.mail.scan import Data
 from filterd.pipeline.reply import Reply
-from filterd.policy.decision import Action, Decision
+from filterd.policy.decision import OUR_FIELDS, Action, Decision
 from filterd.store.quarantine import new_id
 
 
@@ -23,6 +25,29 @@ class Scan:
     id: str = field(default_factory=new_id)
     evidence: list[PlainClue] = field(default_factory=list)  # for the history, unless it is ham
     identity: str | None = None  # that of a lesson on it, once the history has worked it out
+    authserv_id: str = ""  # our name in Authentication-Results, if we verified the message
+
+    def headers(self) -> list[tuple[str, str]]:
+        """Return the fields that go on top. Values are folded with bare line feeds."""
+        fields = self.decision.headers(self.id)
+        if self.authserv_id and (findings := self.facts.findings):
+            return [("Authentication-Results", results.write(self.authserv_id, findings)), *fields]
+        return fields
+
+    def tagged(self) -> Iterator[bytes]:
+        return rewrite(self.data, self.headers(), OUR_FIELDS + self._false_results())
+
+    def without_false_results(self) -> Data:
+        """Return the message to keep, since a release sends it on without passing here again."""
+        if not self.authserv_id:
+            return self.data
+        patterns = self._false_results()
+        if sum(map(len, rewrite(self.data, [], patterns))) == len(self.data):
+            return self.data
+        return b"".join(rewrite(self.data, [], patterns))
+
+    def _false_results(self) -> tuple[str, ...]:
+        return (results.bearing_name(self.authserv_id),) if self.authserv_id else ()
 
 
 class Outcome(NamedTuple):

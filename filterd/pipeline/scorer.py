@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from filterd import log
-from filterd.checks.facts import NO_FACTS
+from filterd.checks.facts import NO_FACTS, Facts
 from filterd.classify import evidence
 from filterd.classify.model import Model
 from filterd.mail.excerpt import Excerpt
@@ -34,11 +34,24 @@ class Scorer:
         self._model = model
         self._on_failure = on_failure
 
-    def score(self, data: Data) -> ContentScore:
-        """Never raises: mail that cannot be read or scored has no score."""
-        excerpt = NO_EXCERPT
+    def read(self, data: Data) -> Excerpt:
+        """Never raises: mail that cannot be read gives NO_EXCERPT."""
         try:
-            excerpt = read_excerpt(data)
+            return read_excerpt(data)
+        except Exception as error:
+            self._on_failure(error)
+            return NO_EXCERPT
+
+    def score(self, data: Data) -> ContentScore:
+        return self.score_excerpt(self.read(data))
+
+    def score_excerpt(self, excerpt: Excerpt, facts: bytes = b"") -> ContentScore:
+        """Never raises: mail that cannot be read or scored has no score."""
+        if excerpt is NO_EXCERPT:
+            return ContentScore(excerpt, missing="error")
+        if facts:
+            excerpt = excerpt._replace(facts=facts)
+        try:
             return self._score_excerpt(excerpt)
         except Exception as error:
             self._on_failure(error)
@@ -54,8 +67,8 @@ class Scorer:
         except Exception:
             return list(map(self.decide, messages))
 
-    def decide_excerpt(self, excerpt: Excerpt) -> Decision:
-        return decide(self._score_excerpt(excerpt), NO_FACTS, self._thresholds)
+    def decide_excerpt(self, excerpt: Excerpt, facts: Facts = NO_FACTS) -> Decision:
+        return decide(self._score_excerpt(excerpt), facts, self._thresholds)
 
     def _score_excerpt(self, excerpt: Excerpt) -> ContentScore:
         model = self._model()

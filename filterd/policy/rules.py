@@ -30,7 +30,7 @@ class ContentScore(NamedTuple):
 
 
 def decide(score: ContentScore, facts: Facts, thresholds: Thresholds) -> Decision:
-    """GTUBE comes first, then the allow list, the block list, replies and the score."""
+    """GTUBE comes first, then the allow list, the block list, forgery, replies and the score."""
     excerpt = score.excerpt
     if excerpt.is_gtube:
         action = _action(math.inf, thresholds)
@@ -44,6 +44,9 @@ def decide(score: ContentScore, facts: Facts, thresholds: Thresholds) -> Decisio
     if facts.blocked_by:
         action = _action(math.inf, thresholds)
         decision = decision.overruled("spam", f"blocked: {facts.blocked_by}", action)
+    elif facts.forged:
+        # Lists and forwarders break SPF and DKIM, so only the score may hold or refuse it.
+        decision = decision._replace(verdict="spam", reason=f"forged: {facts.forged}")
     elif facts.contact == "reply":
         return decision.overruled("ham", "reply", "deliver")
     elif leans and not decision.reason:

@@ -15,6 +15,7 @@ from filterd.errors import InputError, NotFoundError
 from filterd.mail.excerpt import Excerpt
 from filterd.store import word_index
 from filterd.store.database import Database, Row, marks
+from filterd.store.findings import KeptFindings
 from filterd.store.history_entry import Entry, Event, Record
 from filterd.store.word_index import Query
 
@@ -159,11 +160,12 @@ class History:
             *ids,
         ):
             later[message_id].append(Event(*event))
+        findings = KeptFindings(self._db).by_id(ids)
         records = []
         for key, entry in entries.items():
             lessons = [x for x in taught[lesson_keys[key]] if x.happened >= entry.received]
             events = sorted(later[entry.id] + lessons)
-            records.append(Record(key, entry, events, key in teachable))
+            records.append(Record(key, entry, events, key in teachable, findings.get(entry.id)))
         return records
 
     def _taught(self, keys: list[str]) -> defaultdict[str, list[Event]]:

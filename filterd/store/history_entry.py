@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from filterd.checks.findings import Findings
 from filterd.classify.clue import PlainClue
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.text import printable
@@ -42,7 +43,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     verdict: str  # with its reason
     action: str
     reply: str  # the one that the client got
-    identity: str  # that of a lesson on it; empty for ham with a Message-ID
+    identity: str  # that of a lesson on it; may be empty for ham with a Message-ID
     evidence: list[PlainClue]  # none for ham
 
     def lesson_key(self) -> str:
@@ -77,6 +78,11 @@ class Record(NamedTuple):
     entry: Entry
     later: list[Event]
     can_teach: bool
+    findings: Findings | None = None
+
+    def checks(self) -> list[str]:
+        """Return what was found about the sender, in words."""
+        return self.findings.in_words() if self.findings else []
 
     def strongest(self) -> list[PlainClue]:
         """Return the evidence: views and then words, each by the size of its pull."""
@@ -91,6 +97,7 @@ class Record(NamedTuple):
                 {"place": place, "text": text, "pull": round(pull, 3)}
                 for place, text, pull in self.strongest()
             ],
+            "checks": self.checks(),
             "later": [
                 {"at": timestamp(happened), "event": name, "user": user, "detail": detail}
                 for happened, name, user, detail in self.later

@@ -71,6 +71,12 @@ _HISTORY: Step = (
         name TEXT NOT NULL, who TEXT NOT NULL, detail TEXT NOT NULL)""",
     "CREATE INDEX history_events_by_message ON history_events (message)",
     "CREATE INDEX history_events_by_time ON history_events (happened)",
+    # What the checks found about a message, as MessagePack. `identity` is that of a lesson on it.
+    """CREATE TABLE findings (
+        id TEXT PRIMARY KEY, identity TEXT NOT NULL, received DOUBLE PRECISION NOT NULL,
+        data {blob} NOT NULL)""",
+    "CREATE INDEX findings_by_identity ON findings (identity)",
+    "CREATE INDEX findings_by_time ON findings (received)",
 )
 
 _FORMAT_2 = (
@@ -118,7 +124,12 @@ _FORMAT_2 = (
 MIGRATIONS: tuple[Step, ...] = (_FORMAT_1, _FORMAT_2)
 
 # What a backup holds: each table with its key, which is its first columns.
-HISTORY_TABLES = {"history": ("key",), "history_excerpts": ("key",), "history_events": ("id",)}
+HISTORY_TABLES = {
+    "history": ("key",),
+    "history_excerpts": ("key",),
+    "history_events": ("id",),
+    "findings": ("id",),
+}
 TABLES = {
     **HISTORY_TABLES,
     "lessons": ("seq",),

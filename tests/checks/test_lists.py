@@ -16,6 +16,7 @@ LISTS = {
     "allow.authserv_ids": ["mx.example.test"],
     "block.clients": ["198.51.100.7"],
     "block.senders": ["example.net", ".bulk.example"],
+    "block.from_domains": ["brand.example", ".bücher.example"],
     "block.recipients": ["trap@example.test"],
 }
 
@@ -63,6 +64,21 @@ def test_block_entries(decide):
         assert decide(HAM, **envelope) == f"quarantine: spam (blocked: {entry})"
     assert decide(HAM, sender="a@notexample.net") == "deliver: ham"
     assert decide(HAM, to=["trap@example.test", "b@example.test"]) == "deliver: ham"
+
+
+@pytest.mark.parametrize(
+    ("author", "entry"),
+    [
+        ("A <a@Brand.example.>", "brand.example"),
+        ("a@example.org, b@brand.example", "brand.example"),
+        (f"({'long ' * 500}) <a@shop.bücher.example>", ".xn--bcher-kva.example"),
+        ('"a@brand.example" <a@example.org>', None),
+        ("a@notbrand.example", None),
+    ],
+)
+def test_a_from_domain_is_blocked_without_proof(decide, author, entry):
+    said = decide(HAM.replace(b"team@example.org", author.encode()))
+    assert said == (f"quarantine: spam (blocked: from domain {entry})" if entry else "deliver: ham")
 
 
 def test_adding_the_postmaster_does_not_make_spam_ham(decide):

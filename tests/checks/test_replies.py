@@ -24,7 +24,7 @@ def store(folder):
 
 @pytest.fixture
 def replies(store):
-    return Replies(store.correspondents, ["mx.example.test"])
+    return Replies(store.correspondents, notes_posts=True)
 
 
 def mail(sender, to, fields, author=None):
@@ -68,7 +68,6 @@ def contact(replies, sender, fields=ANSWER, to=(ALICE,), author=None):
         (ALICE, {}, None),
         ("carol@example.test", {}, None),
         (BOB, {"fields": f"{ANSWER}From: stranger@example.com\r\n"}, None),
-        (BOB, {"fields": f"{ANSWER}Authentication-Results: mx.example.test; dmarc=fail\r\n"}, None),
         (BOB, {"author": "(" * 5000}, None),
     ],
 )

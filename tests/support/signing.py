@@ -13,12 +13,13 @@ _PRIVATE = _KEY.private_bytes(
 _PUBLIC = _KEY.public_key().public_bytes(
     formats.Encoding.DER, formats.PublicFormat.SubjectPublicKeyInfo
 )
+KEY_RECORD = b"v=DKIM1; p=" + base64.b64encode(_PUBLIC)
 
 
-def sign(data):
-    strict = b"simple", b"simple"
-    return dkim.sign(data, b"test", b"example.org", _PRIVATE, canonicalize=strict) + data
+def sign(data, domain="example.org", form="simple", selector="test", **options):
+    names = selector.encode(), domain.encode()
+    return dkim.sign(data, *names, _PRIVATE, canonicalize=(form.encode(),) * 2, **options) + data
 
 
 def verifies(data):
-    return dkim.verify(data, dnsfunc=lambda *_, **__: b"v=DKIM1; p=" + base64.b64encode(_PUBLIC))
+    return dkim.verify(data, dnsfunc=lambda *_, **__: KEY_RECORD)

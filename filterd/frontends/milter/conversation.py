@@ -3,13 +3,14 @@
 import re
 import socket
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from email.utils import formatdate
 from pathlib import Path
 from typing import NamedTuple
 
 from filterd.address import parse_ip
+from filterd.checks import results
 from filterd.mail.envelope import Envelope, from_wire, to_wire
 from filterd.mail.spool import Spool
 from filterd.mail.text import printable
@@ -64,11 +65,18 @@ class Transaction:
         folder: Path,
         *,
         sees_spaces: bool,
+        server: str = "",
     ) -> None:
-        """`sees_spaces` says whether field values come with the space that follows the colon."""
+        """`sees_spaces` says whether field values come with the space that follows the colon.
+
+        `server` is the name in our Authentication-Results, if we add that field.
+        """
+        self._server = server
         self._sees_spaces = sees_spaces
         self.spool = Spool(folder)
-        self.forged: Counter[str] = Counter()
+        # Of each name that we add, which of the incoming fields must go, counted from 1.
+        self.forged: defaultdict[str, list[int]] = defaultdict(list)
+        self._seen: Counter[str] = Counter()
         self._client = client
         self._mail = "FROM:" + _argument(mail)
         self._rcpts: list[str] = []
@@ -81,8 +89,11 @@ class Transaction:
     def add_field(self, name: str, value: bytes) -> None:
         if not self._sees_spaces and not value.startswith((b"\t", b"\r", b"\n")):
             value = b" " + value
-        if name.rstrip().lower() in OUR_FIELDS:
-            self.forged[name.rstrip().lower()] += 1
+        key = name.rstrip().lower()
+        if key in OUR_FIELDS or (self._server and key == results.FIELD):
+            self._seen[key] += 1
+            if key in OUR_FIELDS or results.bears_name(value, self._server):
+                self.forged[key].append(self._seen[key])
         if b"\n" in value:
             value = value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
         self.spool.write(b"%b:%b\r\n" % (name.encode(), value))
@@ -97,6 +108,7 @@ class Transaction:
             *(self._mail, rcpts, client.address, client.xforward(queue_id), queue_id),
             is_authenticated=bool(client.user),
             user=client.user,
+            helo=client.helo,
         )
 
 

@@ -152,9 +152,9 @@ def prepend_field(context: Context, name: str, value: str) -> None:
     context.addheader(name, " " + value if connection_of(context).sees_spaces else value, 0)
 
 
-def delete_fields(context: Context, name: str, count: int) -> None:
+def delete_fields(context: Context, name: str, indexes: list[int]) -> None:
     # From the last, because Postfix renumbers the others after each deletion.
-    for index in range(count, 0, -1):
+    for index in reversed(indexes):
         context.chgheader(name, index, None)
 
 

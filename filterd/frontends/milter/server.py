@@ -79,8 +79,11 @@ class MilterServer:
         connection.passes_unscored = not self._settings.score_authenticated if user else is_own
         protocol = "ESMTP" + "S" * bool(macro(context, "{tls_version}")) + "A" * bool(user)
         received = connection.client.received(macro(context, "j"), macro(context, "v"), protocol)
-        folder, sees_spaces = self._pipeline.settings.state_dir, connection.sees_spaces
-        message = Transaction(connection.client, words, received, folder, sees_spaces=sees_spaces)
+        message = Transaction(
+            *(connection.client, words, received, self._pipeline.settings.state_dir),
+            sees_spaces=connection.sees_spaces,
+            server=self._pipeline.authserv_id,
+        )
         self._in_flight.add(message)
         connection.message = message
         if self._is_draining:
@@ -182,12 +185,12 @@ async def _tag(context: Context, message: Transaction, scan: Scan) -> Reply:
         return OK
 
     def edit() -> None:
-        for name, count in message.forged.items():
-            libmilter.delete_fields(context, name, count)
-        for name, value in reversed(scan.decision.headers(scan.id)):
+        for name, indexes in message.forged.items():
+            libmilter.delete_fields(context, name, indexes)
+        for name, value in reversed(scan.headers()):
             libmilter.prepend_field(context, name, value)
 
-    if message.forged.total() > _MOST_INLINE_EDITS:
+    if sum(map(len, message.forged.values())) > _MOST_INLINE_EDITS:
         await asyncio.to_thread(edit)
     else:
         edit()

@@ -46,8 +46,7 @@ class RelayHop:
         await self._connection.noop()
 
     async def deliver(self, scan: Scan) -> Reply:
-        data = scan.data
-        pieces = in_pieces(data) if scan.facts.is_outgoing else scan.decision.tagged(data, scan.id)
+        pieces = in_pieces(scan.data) if scan.facts.is_outgoing else scan.tagged()
         try:
             reply = await self._connection.data(pieces)
         except BaseException:

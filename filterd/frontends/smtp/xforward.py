@@ -32,7 +32,8 @@ class Forwarded:
             return Envelope(mail, client=peer)
         # An unknown client must not pass for the forwarding server, which may be on a list.
         client = str(parse_ip(self._value("ADDR")) or "unknown")
-        return Envelope(mail, (), client, tuple(self._attributes.values()), self._value("IDENT"))
+        xforward = tuple(self._attributes.values())
+        return Envelope(mail, (), client, xforward, self._value("IDENT"), helo=self._value("HELO"))
 
     def _value(self, name: str) -> str:
         xtext = self._attributes.get(name, "").partition("=")[2]
