@@ -126,7 +126,10 @@ from filterd.checks.dns.verifier import Verifier
 from filterd.checks.domains import organization_of
 
 class Lookups:
-    async def get_or_none(self, name, kind):
+    def cached(self, question):
+        return None
+
+    async def get(self, name, kind):
         return (b"v=spf1 ip4:192.0.2.0/24 -all",)
 
 assert asyncio.run(check_spf(Lookups(), "192.0.2.1", "a", "example.org", "")) == "pass"

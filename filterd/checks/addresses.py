@@ -28,7 +28,10 @@ def domain_of(address: str) -> str:
 
 def domain_name(text: str) -> str:
     """Return an address's domain, or a bare one, as it is compared and looked up."""
-    return domain_of(in_ascii(domain_of(text).strip()[-1000:])).strip(".")[-255:]
+    domain = domain_of(text).strip().strip(".")[-255:]
+    if not domain.isascii():  # Punycode takes quadratic time, and no valid label is longer
+        domain = ".".join(label[:64] for label in domain.split("."))
+    return in_ascii(domain)[-255:]
 
 
 def author_domains(header: Header) -> list[str]:

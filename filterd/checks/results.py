@@ -50,13 +50,14 @@ def trusted_findings(header: Header, servers: Collection[str], authors: list[str
     )
 
 
-def write(server: str, findings: Findings) -> str:
+def write(server: str, findings: Findings, *, is_bounce: bool = False) -> str:
     """Return our field's value, folded with bare line feeds."""
 
     def named(name: str, domain: str) -> str:
         return f" {name}={domain}" if is_name(domain) else ""
 
-    lines = [server, f"spf={findings.spf or 'none'}{named('smtp.mailfrom', findings.spf_domain)}"]
+    identity = named("smtp.helo" if is_bounce else "smtp.mailfrom", findings.spf_domain)
+    lines = [server, f"spf={findings.spf or 'none'}{identity}"]
     lines += [
         f"dkim={result}{named('header.d', domain)}{named('header.s', selector)}"
         for result, domain, selector in findings.signatures or [Signature("none")]

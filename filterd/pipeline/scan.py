@@ -31,7 +31,8 @@ class Scan:
         """Return the fields that go on top. Values are folded with bare line feeds."""
         fields = self.decision.headers(self.id)
         if self.authserv_id and (findings := self.facts.findings):
-            return [("Authentication-Results", results.write(self.authserv_id, findings)), *fields]
+            value = results.write(self.authserv_id, findings, is_bounce=not self.envelope.sender)
+            return [("Authentication-Results", value), *fields]
         return fields
 
     def tagged(self) -> Iterator[bytes]:

@@ -184,7 +184,8 @@ def test_which_mail_is_forged(through, checking):
         ("a@mild.example", BAD, "a@mild.example", "ham"),
     ]:
         assert verdict(through(written_by(author), client, sender)) == expected, author
-    assert "dmarc=pass" in results(through(written_by("daemon@mild.example"), GOOD, ""))
+    bounce = results(through(written_by("daemon@mild.example"), GOOD, ""))
+    assert bounce.startswith("spf=pass smtp.helo=mild.example; dkim=none; dmarc=pass")
     through(SPAM, held=True)  # for its score
     assert [held["verdict"] for held in checking.held()] == [reject]
 

@@ -166,6 +166,11 @@ def test_one_message_causes_a_bounded_number_of_queries():
     assert len(set(names)) <= spf.MOST_QUERIES + 31
 
 
+@pytest.mark.parametrize("terms", ["a:%%" + "a." * 7000 + "b", "ip4:10.0.0.1 " * 1500], ids=len)
+def test_a_costly_record_is_not_evaluated(terms):
+    assert found(with_records(("example.org", txt(f"v=spf1 +all {terms}")))).spf == "permerror"
+
+
 def rsa_record(bits, exponent=65537):
     public = rsa.RSAPublicNumbers(exponent, (1 << bits - 1) + 1).public_key()
     der = public.public_bytes(formats.Encoding.DER, formats.PublicFormat.SubjectPublicKeyInfo)

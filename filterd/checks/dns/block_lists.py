@@ -47,9 +47,7 @@ async def _in_all(
 async def _in_one(
     lookups: Lookups, zone: str, tests: tuple[str, str], wanted: dict[str, Listing]
 ) -> list[Listing]:
-    asked = await asyncio.gather(
-        *(lookups.get_or_none(f"{key}.{zone}", "A") for key in (*tests, *wanted))
-    )
+    asked = await lookups.get_all([(f"{key}.{zone}", "A") for key in (*tests, *wanted)])
     present, absent, *answers = asked
     errors = [code for codes in asked for code in codes or () if _is_error(code)]
     if errors:

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from filterd.checks.dns.resolver import LookupFailedError, Lookups
+from filterd.checks.dns.resolver import Lookups
 from filterd.checks.domains import organization_of
 from filterd.checks.findings import Findings
 
@@ -19,14 +19,11 @@ class Published(NamedTuple):
 
 async def find_policy(lookups: Lookups, domain: str) -> Published | None:
     """Return None if a look-up failed (section 6.6.3)."""
-    try:
-        for name in dict.fromkeys((domain, organization_of(domain))) if domain else ():
-            records = list(filter(_VERSION.match, await lookups.get(f"_dmarc.{name}", "TXT")))
-            if records:
-                is_own = name == domain
-                return _read(records[0], is_own=is_own) if len(records) == 1 else Published()
-    except LookupFailedError:
-        return None
+    for name in dict.fromkeys((domain, organization_of(domain))) if domain else ():
+        if (answer := await lookups.get(f"_dmarc.{name}", "TXT")) is None:
+            return None
+        if records := list(filter(_VERSION.match, answer)):
+            return _read(records[0], is_own=name == domain) if len(records) == 1 else Published()
     return Published()
 
 

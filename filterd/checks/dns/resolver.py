@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -17,7 +18,7 @@ from filterd import limits, log
 from filterd.address import Address
 
 RecordType: TypeAlias = Literal["A", "AAAA", "MX", "PTR", "SOA", "TXT"]
-Question: TypeAlias = tuple[str, RecordType]
+Question: TypeAlias = tuple[str, RecordType]  # the name is in lower case, with no dot at its end
 # An address or a name as text, the joined strings of a TXT record, or an MX's preference and name.
 Records: TypeAlias = tuple[Any, ...]
 
@@ -31,11 +32,7 @@ _LONGEST_TTL, _LONGEST_ABSENCE, _FAILURE_SECONDS = 86400, 300, 5
 _WARNING_SECONDS = 300
 
 
-class LookupFailedError(Exception):
-    """There is no answer in time, or the resolver reports an error."""
-
-
-class _Answer(NamedTuple):
+class Answer(NamedTuple):
     records: Records | None  # None for a failure
     expires: float
     size: int
@@ -47,28 +44,24 @@ class Resolver:
     def __init__(self, address: Address | None) -> None:
         """Without an address, it asks the servers in /etc/resolv.conf."""
         self._address = address
-        self._cache: OrderedDict[Question, _Answer] = OrderedDict()
+        self._cache: OrderedDict[Question, Answer] = OrderedDict()
         self._cache_bytes = 0
         self._asking: dict[Question, asyncio.Task[Records | None]] = {}
         self._sockets = asyncio.Semaphore(_MOST_IN_FLIGHT)
         self._warned: dict[tuple[str, str], float] = {}
 
-    async def look_up(self, name: str, kind: RecordType, deadline: float) -> Records:
-        """Return no records for a name that does not exist, or cannot. CNAMEs are followed."""
-        question, now = (name.lower().removesuffix("."), kind), time.monotonic()
-        records = None
-        if (known := self._cache.get(question)) and known.expires > now:
-            self._cache.move_to_end(question)
-            records = known.records
-        elif now < deadline:
-            if question not in self._asking:
-                self._asking[question] = asyncio.create_task(self._ask_and_keep(question))
-            # It runs on past this message's deadline, for the next message's sake.
-            done, _ = await asyncio.wait([self._asking[question]], timeout=deadline - now)
-            records = done.pop().result() if done else None
-        if records is None:
-            raise LookupFailedError(name)
-        return records
+    def cached(self, question: Question) -> Answer | None:
+        answer = self._cache.get(question)
+        if not answer or answer.expires <= time.monotonic():
+            return None
+        self._cache.move_to_end(question)
+        return answer
+
+    def ask(self, question: Question) -> asyncio.Task[Records | None]:
+        """The task runs on past any one message's deadline, for the next message's sake."""
+        if question not in self._asking:
+            self._asking[question] = asyncio.create_task(self._ask_and_keep(question))
+        return self._asking[question]
 
     def warn(self, event: str, about: str = "", /, **fields: object) -> None:
         """Log a trouble that every message would meet, but only now and then."""
@@ -87,7 +80,7 @@ class Resolver:
         finally:
             del self._asking[question]
         size = _ENTRY_OVERHEAD + sum(_RECORD_OVERHEAD + len(record) for record in records or ())
-        self._keep(question, _Answer(records, time.monotonic() + seconds, size))
+        self._keep(question, Answer(records, time.monotonic() + seconds, size))
         return records
 
     async def _ask(self, text: str, kind: RecordType) -> tuple[Records, float]:
@@ -106,7 +99,7 @@ class Resolver:
         records = tuple(_value(kind, record) for record in answer.rrset or ())
         return records, min(_ttl(answer.response), _LONGEST_TTL if records else _LONGEST_ABSENCE)
 
-    def _keep(self, question: Question, answer: _Answer) -> None:
+    def _keep(self, question: Question, answer: Answer) -> None:
         if old := self._cache.pop(question, None):
             self._cache_bytes -= old.size
         self._cache[question] = answer
@@ -131,16 +124,24 @@ class Lookups:
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
         self._deadline = time.monotonic() + limits.DNS_SECONDS
-        self.warn = resolver.warn
+        self.cached, self.warn = resolver.cached, resolver.warn
 
-    async def get(self, name: str, kind: RecordType) -> Records:
-        return await self._resolver.look_up(name, kind, self._deadline)
+    async def get(self, name: str, kind: RecordType) -> Records | None:
+        """Return None if there is no answer in time, or an error. CNAMEs are followed.
 
-    async def get_or_none(self, name: str, kind: RecordType) -> Records | None:
-        try:
-            return await self.get(name, kind)
-        except LookupFailedError:
-            return None
+        A name that does not exist, or cannot, has no records.
+        """
+        return (await self.get_all([(name, kind)]))[0]
+
+    async def get_all(self, questions: Sequence[Question]) -> list[Records | None]:
+        """As `get`, side by side."""
+        answers = {x: known.records for x in questions if (known := self.cached(x))}
+        missing = [question for question in questions if question not in answers]
+        if missing and (left := self._deadline - time.monotonic()) > 0:
+            tasks = {question: self._resolver.ask(question) for question in missing}
+            await asyncio.wait(tasks.values(), timeout=left)
+            answers |= {question: task.result() for question, task in tasks.items() if task.done()}
+        return list(map(answers.get, questions))
 
 
 def _ttl(response: dns.message.Message) -> int:

@@ -4,6 +4,10 @@ pyspf cannot wait without blocking its thread. So it runs on the answers at hand
 after each one that it had to ask for.
 """
 
+import time
+from functools import lru_cache
+from ipaddress import IPv4Network, IPv6Network, ip_network
+
 import spf
 
 from filterd.checks.dns.resolver import Lookups, Question, Records, RecordType
@@ -11,6 +15,9 @@ from filterd.checks.dns.resolver import Lookups, Question, Records, RecordType
 # The RFC's own limits would allow more than a hundred queries, and records of any length.
 MOST_QUERIES = 40
 _MOST_RECORD_BYTES = 16 * 1024
+# pyspf takes quadratic time on one term. Past the CPU time, a record is made to hold up other mail.
+_LONGEST_TERM = 300
+_MOST_CPU_SECONDS = 0.25
 
 
 class _UnansweredError(Exception):
@@ -23,29 +30,41 @@ async def check_spf(lookups: Lookups, client: str, user: str, domain: str, helo:
         return "none"
     answers: dict[Question, Records | None] = {}
     sender = f"{user.replace('@', '') or 'postmaster'}@{domain}"
-    while len(answers) <= MOST_QUERIES:
+    spent = 0.0
+    while spent < _MOST_CPU_SECONDS:
+        started = time.thread_time()
         try:
-            result: str = _Query(answers, client, sender, helo).check()[0]
+            result: str = _Query(lookups, answers, client, sender, helo).check()[0]
             return result
         except _UnansweredError as error:
-            answers[error.args] = await lookups.get_or_none(*error.args)
-    return "permerror"
+            spent += time.thread_time() - started
+            answers[error.args] = await lookups.get(*error.args)
+    return "temperror"
 
 
 class _Query(spf.query):  # type: ignore[misc]
     void_lookups: int
 
     def __init__(
-        self, answers: dict[Question, Records | None], client: str, sender: str, helo: str
+        self,
+        lookups: Lookups,
+        answers: dict[Question, Records | None],
+        client: str,
+        sender: str,
+        helo: str,
     ) -> None:
         super().__init__(client, sender, helo)
-        self._answers = answers
+        self._lookups, self._answers = lookups, answers
         self._record_bytes = 0
 
     def dns(self, name: str, qtype: RecordType, ignore_void: bool = False) -> list[object]:
-        question = name.lower(), qtype
+        question = name.lower().removesuffix("."), qtype
         if question not in self._answers:
-            raise _UnansweredError(*question)
+            if len(self._answers) >= MOST_QUERIES:
+                raise spf.PermError("too many queries")
+            if not (known := self._lookups.cached(question)):
+                raise _UnansweredError(*question)
+            self._answers[question] = known.records
         records = self._answers[question]
         if records is None:
             raise spf.TempError("no answer")
@@ -58,9 +77,17 @@ class _Query(spf.query):  # type: ignore[misc]
     def dns_spf(self, domain: str) -> str | None:
         record: str | None = super().dns_spf(domain)
         self._record_bytes += len(record or "")
-        if self._record_bytes > _MOST_RECORD_BYTES:
+        longest = max(map(len, (record or "").split(" ")))
+        if self._record_bytes > _MOST_RECORD_BYTES or longest > _LONGEST_TERM:
             raise spf.PermError("the records are too long")
         return record
+
+    def cidrmatch(self, addresses: list[str], length: int) -> bool:
+        """As pyspf's, which spends most of a check's time on reading the same networks again."""
+        try:
+            return any(self.ipaddr in _network(address, length) for address in addresses)
+        except ValueError as error:
+            raise spf.PermError(str(error)) from None
 
     def validated_ptrs(self) -> list[str]:
         """The client runs its own reverse DNS, so a failure there is no match (section 5.5)."""
@@ -72,3 +99,8 @@ class _Query(spf.query):  # type: ignore[misc]
 
     def get_explanation(self, _: str) -> None:
         """No reply quotes it, so it is not worth a query."""
+
+
+@lru_cache(maxsize=4096)
+def _network(address: str, length: int) -> IPv4Network | IPv6Network:
+    return ip_network((address, length), strict=False)

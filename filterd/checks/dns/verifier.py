@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import product
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from filterd.address import parse_ip
 from filterd.checks.addresses import author_domains, domain_name
 from filterd.checks.dns import block_lists, dmarc
-from filterd.checks.dns.resolver import Lookups, RecordType, Resolver
+from filterd.checks.dns.resolver import Lookups, Question, RecordType, Resolver
 from filterd.checks.dns.signatures import SignedMessage
 from filterd.checks.dns.spf import check_spf
 from filterd.checks.domains import organization_of
@@ -97,7 +98,7 @@ class Verifier:
     ) -> tuple[Signature, ...] | None:
         message: SignedMessage = await run(SignedMessage, data, authors)
         names = message.key_names()
-        records = await _all([lookups.get_or_none(name, "TXT") for name in names])
+        records = await lookups.get_all([(name, "TXT") for name in names])
         signatures: tuple[Signature, ...] = await run(
             message.verify, dict(zip(names, records, strict=True))
         )
@@ -118,19 +119,18 @@ class Verifier:
 
     async def _is_honest(self, lookups: Lookups, author: str) -> bool:
         """Tell a resolver that makes up answers, or that denies the site's own domain."""
-        if await lookups.get_or_none(_NO_SUCH_NAME, "A") or await lookups.get_or_none(
-            _NO_SUCH_NAME, "TXT"
-        ):
+        questions: list[Question] = [(_NO_SUCH_NAME, "A"), (_NO_SUCH_NAME, "TXT")]
+        if own := self._own.find(author):
+            questions.append((f"_dmarc.{own}", "TXT"))
+            questions += product({own, organization_of(own)}, _SIGNS_OF_LIFE)
+        address, text, *of_own = await lookups.get_all(questions)
+        if address or text:
             lookups.warn("dns-untrusted", cause="the resolver answers for names that do not exist")
             return False
-        if not (own := self._own.find(author)):
-            return True
-        for name in dict.fromkeys((own, f"_dmarc.{own}", organization_of(own))):
-            for kind in _SIGNS_OF_LIFE:
-                if await lookups.get_or_none(name, kind):
-                    return True
-        lookups.warn("dns-untrusted", own, cause=f"the resolver gives no record of {own}")
-        return False
+        if own and not any(of_own):
+            lookups.warn("dns-untrusted", own, cause=f"the resolver gives no record of {own}")
+            return False
+        return True
 
     async def _alone(self, check: Awaitable[T], otherwise: T) -> T:
         try:
