@@ -74,7 +74,7 @@ def _print_line(record: Record) -> None:
         to += f" and {more} more"
     say(
         f"{entry.id}  {_clock(entry.received)}  {entry.indicator:.4f}  {entry.verdict}  {fate}"
-        f"  <{entry.sender}> to {to}  {entry.subject}"
+        f"  <{entry.sender}> to {to}  {entry.shown_subject}"
     )
 
 
@@ -87,7 +87,7 @@ def _print_whole(record: Record) -> None:
         "sender": entry.sender or "<>",
         "recipients": ", ".join(entry.recipients),
         "from": entry.author,
-        "subject": entry.subject,
+        "subject": entry.shown_subject,
         "message id": entry.message_id,
         "queue id": entry.queue_id,
         "size": entry.size,

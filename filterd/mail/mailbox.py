@@ -89,7 +89,11 @@ class Reader:
                 return
             data, start = emlx.message, 0
         data = file_formats.without_old_separators(data[start:] if start else data)
-        if not self.needs_header or path == "-" or file_formats.has_header(data):
+        if path == "-" and not file_formats.has_header(data):
+            from filterd.mail.pasted import as_message
+
+            yield Message(path, as_message(data))
+        elif not self.needs_header or path == "-" or file_formats.has_header(data):
             yield Message(path, data)
         elif data:
             self.problem(
@@ -154,15 +158,16 @@ class Reader:
 
 def one_message(data: Data | str) -> Data:
     """Read a message that was pasted, uploaded or passed by a program, as a file would be."""
+    from filterd.mail.pasted import as_declared, as_message
 
     def refuse(cause: str) -> None:
         raise InputError(cause)
 
-    raw = data.encode(errors="replace") if isinstance(data, str) else data
+    raw = as_declared(data) if isinstance(data, str) else data
     found = list(islice(Reader(refuse, refuse).read_data("the message", raw, may_be_mbox=True), 2))
     if len(found) != 1:
         raise InputError("this is a mailbox, not one message; use the filterd command for those")
-    return found[0].data
+    return as_message(found[0].data)
 
 
 def _is_not_mail(name: str) -> bool:

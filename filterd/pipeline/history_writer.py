@@ -6,8 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from filterd.classify.clue import PlainClue
+from filterd.mail.budget import Budget
 from filterd.mail.header import READ_WHOLE, read_message_header
 from filterd.mail.identity import identity
+from filterd.mail.legible import legible_value
+from filterd.mail.scan import Data
 from filterd.mail.text import printable
 from filterd.pipeline.scan import Outcome, Scan
 from filterd.policy.decision import NO_EXCERPT
@@ -97,6 +100,7 @@ class HistoryWriter:
             _shown(outcome.note or str(outcome.reply)),
             scan.identity or "",
             [] if decision.verdict == "ham" else scan.evidence,
+            _sent_subject(scan.data, excerpt.subject),
         )
         can_teach = excerpt is not NO_EXCERPT and scan.identity and decision.verdict != "ham"
         self._history.add(entry, excerpt if can_teach else None)
@@ -107,6 +111,14 @@ class HistoryWriter:
         except Exception as error:
             self._on_failure(scan, error)
             return default
+
+
+def _sent_subject(data: Data, scored: bytes) -> str:
+    """Return nothing if the classifier read it as it was sent, as it does for nearly all mail."""
+    if data.find(b"\nSubject: %b\r\n" % scored, 0, READ_WHOLE) >= 0:
+        return ""
+    header = read_message_header(data[:READ_WHOLE])
+    return legible_value(header.first("subject"), header, Budget(0))[:_LONGEST_FIELD]
 
 
 def _shown(text: str) -> str:

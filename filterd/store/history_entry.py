@@ -45,6 +45,11 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     reply: str  # the one that the client got
     identity: str  # that of a lesson on it; may be empty for ham with a Message-ID
     evidence: list[PlainClue]  # none for ham
+    sent_subject: str = ""  # if it differs from the classifier's, which the fingerprint needs
+
+    @property
+    def shown_subject(self) -> str:
+        return self.sent_subject or self.subject
 
     def lesson_key(self) -> str:
         return self.identity or fingerprint(self.author, self.subject, self.message_id)
@@ -54,7 +59,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
         return words_of(
             f"{self.id} {self.verdict} {self.action} {self.queue_id} {self.client}"
             f" {self.reply.partition(_QUEUED_AS)[2]} {self.message_id} {self.subject}"
-            f" {self.author} {self.sender} {' '.join(self.recipients)}"
+            f" {self.author} {self.sender} {self.sent_subject} {' '.join(self.recipients)}"
         )
 
 
@@ -90,8 +95,9 @@ class Record(NamedTuple):
 
     def as_json(self) -> dict[str, object]:
         fields = msgspec.structs.asdict(self.entry)
-        del fields["identity"]
+        del fields["identity"], fields["sent_subject"]
         return {"from" if name == "author" else name: value for name, value in fields.items()} | {
+            "subject": self.entry.shown_subject,
             "received": timestamp(self.entry.received),
             "evidence": [
                 {"place": place, "text": text, "pull": round(pull, 3)}

@@ -181,3 +181,8 @@ def test_an_import_needs_some_words(site):
         assert (done.status, "no words" in done.err) == (65, True)
     # Tables that a text-mining program writes can have an empty term among the others.
     assert "Imported" in site.run(*table, stdin=b"term,occurrence\n,0.42\ncash,0.2\n")
+
+
+def test_the_first_line_of_bare_text_is_not_taken_for_a_field(trained):
+    (explained,) = trained.json("explain", "-", stdin=b"URGENT: claim your cash prize\n")
+    assert ("text", "prize") in [(clue["place"], clue["text"]) for clue in explained["evidence"]]

@@ -178,10 +178,10 @@ def test_words_as_they_look(text, plain, trick):
 
 
 def test_links_are_whole_and_the_same_in_the_console():
-    assert Shown(case("angle-url")).links == [
+    assert [link.url for link in Shown(case("angle-url")).links] == [
         f"https://example.org/{path}" for path in ("a?b=1", "reset/abc", "x")
     ]
-    assert Shown(case("flowed-delsp")).links == [
+    assert [link.url for link in Shown(case("flowed-delsp")).links] == [
         "https://accounts.example.org/confirm?token=abcdef123456"
     ]
     assert notes_of(case("flowed-delsp")) == ["link:accounts.example.org"]

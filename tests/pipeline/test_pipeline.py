@@ -15,7 +15,7 @@ from filterd.pipeline.pipeline import Pipeline
 from filterd.pipeline.reply import OK, Reply
 from filterd.settings import Settings, Thresholds
 from filterd.store.store import Store
-from tests.support.mail import HAM, gtube
+from tests.support.mail import HAM, gtube, message
 
 ENVELOPE = Envelope("FROM:<a@example.org>", ("TO:<b@example.test>",), "192.0.2.1")
 
@@ -108,3 +108,11 @@ def test_a_stalled_database_holds_up_only_held_mail_and_the_waits_overlap(pipeli
         assert max(deadlines) <= arrived + 9
 
     asyncio.run(main())
+
+
+def test_the_history_shows_the_subject_as_it_was_sent(pipeline):
+    subjects = ["Acme\u2122 20 m\u00b2", "Plain"]
+    for subject in subjects:
+        asyncio.run(pipeline.process(ENVELOPE, message(subject=subject), answering(OK)))
+    pipeline.recorder.save()
+    assert [x.as_json()["subject"] for x in pipeline.store.history.search()] == subjects[::-1]
