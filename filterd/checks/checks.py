@@ -42,7 +42,7 @@ class Checks:
         allow, block = EntryList(settings.allow), settings.block
         self._allow, self._block = allow.checks, EntryList(block).checks
         self._allow_but_sender = [check for check in allow.checks if check != allow.match_sender]
-        self._allowed_authors = AuthorList(settings.allow.from_domains)
+        self._allowed_authors = [AuthorList(settings.allow.from_domains).match_proven]
         self._recipients = [allow.match_any_recipient] if settings.allow.recipients else []
         given = (
             (block.from_domains, AuthorList(block.from_domains).match_claimed),
@@ -68,8 +68,8 @@ class Checks:
             findings = self._first((partial(j, envelope, verified) for j in self._judges), data)
         allowed_author = None
         if findings:
-            allowed_author = self._allowed_authors.match_proven(findings)
-            if forgery.is_sender_disproved(findings, envelope.sender):
+            allowed_author = self._first(self._allowed_authors, findings)
+            if self._first([partial(forgery.is_sender_disproved, findings)], envelope.sender):
                 allow = self._allow_but_sender
                 contacts = contacts if findings.authenticated_domain else []
             if forgery.is_author_disproved(findings):

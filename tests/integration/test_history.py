@@ -63,6 +63,7 @@ def test_mail_is_found_by_the_id_in_its_header_and_saved_at_shutdown(taught, sin
         "action": "deliver",
         "reply": sink.script["."],
         "evidence": [],
+        "checks": [],
         "later": [],
         "can_teach": False,
     }
@@ -216,7 +217,7 @@ def test_the_api(trained):
         assert (response.status, list(json.loads(response.body))) == (status, ["error"])
     for route in history_routes.ROUTES:
         response = trained.http(route.path_format, method=min(route.methods), token=None)
-        assert response.status == 401 or response.url.endswith("/login")
+        assert response.status == 401 or "/login" in response.url
 
 
 def test_the_pages(trained, page):  # noqa: F811

@@ -23,7 +23,8 @@ def test_log_and_verdict_name_the_entry(trained, sink):
     [
         ("pipeline.scorer", "read_excerpt", "unsure (error)"),
         ("pipeline.scorer", "Model.score", "unsure (error)"),
-        ("checks.lists", "AuthorList.match", "spam"),
+        ("checks.lists", "AuthorList.match_claimed", "spam"),
+        ("checks.checks", "trusted_findings", "spam"),
         ("checks.lists", "EntryList.match_client", "spam"),
         ("checks.lists", "EntryList.match_any_recipient", "spam"),
     ],

@@ -121,6 +121,18 @@ def test_a_message_that_waits_holds_up_no_other_and_ends_at_the_deadline(monkeyp
     assert max(name.count("x.") for name, _ in server.asked) <= 2
 
 
+@pytest.mark.parametrize("name", ["check_spf", "SignedMessage", "_authors_of"])
+def test_a_check_that_raises_condemns_nothing(monkeypatch, name):
+    monkeypatch.setattr(f"filterd.checks.dns.verifier.{name}", lambda *_: 1 / 0)
+    errors, settings = [], Settings(site=Site(domains=("example.org",)))
+    envelope = Envelope("FROM:<team@example.org>", client="203.0.113.9")
+    with ScriptedDns(honest) as server:
+        verifier = Verifier(Dns(server.address), ["example.org"], errors.append)
+        verified = asyncio.run(verifier.verify(envelope, MAIL, [], inline))
+    assert (len(errors), verified.dmarc) == (1, "temperror")
+    assert not Checks(settings, fail).gather(envelope, MAIL, verified).forged
+
+
 def test_look_ups_run_side_by_side():
     needed = {"example.org", "_dmarc.example.org", "test._domainkey.example.org"}
 
