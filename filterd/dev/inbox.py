@@ -71,7 +71,7 @@ class _Inbox:
     def _keep(self, scan: Scan) -> None:
         decision = scan.decision
         self._server.pipeline.store.quarantine.add(
-            *(scan.id, scan.envelope, b"".join(decision.tagged(scan.data, scan.id))),
+            *(scan.id, scan.envelope, b"".join(scan.tagged())),
             *(decision.excerpt, decision.indicator, decision.verdict_text),
             is_forwarded=self._relay is not None,
         )

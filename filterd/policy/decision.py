@@ -1,11 +1,8 @@
 """What is to be done with a message, and the headers that say why."""
 
-from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeAlias
 
 from filterd.mail.excerpt import Excerpt
-from filterd.mail.rewrite import rewrite
-from filterd.mail.scan import Data
 
 Verdict: TypeAlias = Literal["ham", "unsure", "spam"]
 Action: TypeAlias = Literal["deliver", "quarantine", "reject"]
@@ -48,9 +45,6 @@ class Decision(NamedTuple):
         if self.verdict == "spam":
             fields.append(("X-Spam-Flag", "YES"))
         return [*fields, ("X-Spam-Indicator-Id", scan_id)]
-
-    def tagged(self, data: Data, scan_id: str) -> Iterator[bytes]:
-        return rewrite(data, self.headers(scan_id), OUR_FIELDS)
 
     def as_json(self) -> dict[str, object]:
         return {"indicator": self.indicator, "verdict": self.verdict_text, "action": self.action}

@@ -16,7 +16,6 @@ from filterd import limits
 from filterd.classify.layout import Label
 from filterd.errors import InputError, NotFoundError, UnavailableError
 from filterd.mail.mailbox import one_message
-from filterd.mail.pasted import as_message
 from filterd.mail.scan import Data
 from filterd.mail.spool import Spool, TooLargeError
 from filterd.mail.text import decode
@@ -120,7 +119,7 @@ def _show(console: Console, request: Request, _: Data) -> object:
             {"number": number, "name": name, "type": part.headers.media_type}
             for number, (name, part) in enumerate(shown.attachments)
         ],
-        "why": console.explain(data).as_json(CLUES),
+        "why": console.explain(data, held.id).as_json(CLUES),
     }
 
 
@@ -151,13 +150,11 @@ def _bulk(console: Console, _: Request, body: Data) -> object:
 
 
 def _score(console: Console, _: Request, body: Data) -> object:
-    return console.explain(as_message(one_message(body))).as_json(CLUES)
+    return console.explain(one_message(body)).as_json(CLUES)
 
 
 def _train(console: Console, request: Request, body: Data) -> object:
-    return _teach(
-        console, as_label(request.query_params.get("label")), as_message(one_message(body))
-    )
+    return _teach(console, as_label(request.query_params.get("label")), one_message(body))
 
 
 def _train_held(console: Console, request: Request, _: Data) -> object:

@@ -15,7 +15,6 @@ from filterd.classify.layout import LABELS, Label
 from filterd.errors import InputError
 from filterd.frontends.smtp.release import release
 from filterd.learning.lesson import Lesson
-from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.mail.spool import Spool
 from filterd.pipeline.on_demand import Correction, Explanation, OnDemand
@@ -71,8 +70,8 @@ class Console:
         # The disk is full, which is just when somebody will look for mail to delete.
         return held, quarantine.content(held)
 
-    def explain(self, data: Data) -> Explanation:
-        return OnDemand(self.pipeline.settings, self.learning).explain(read_excerpt(data))
+    def explain(self, data: Data, message_id: str = "") -> Explanation:
+        return OnDemand(self.pipeline.settings, self.learning).explain_message(data, message_id)
 
     def correct(self, data: Data, label: Label, source: str) -> Correction:
         return self.correct_with(Lesson.read(label, data, source, way=source))

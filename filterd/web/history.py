@@ -1,25 +1,22 @@
 """The console's pages of the history."""
 
-from urllib.parse import urlencode
-
-from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from filterd.errors import InputError, NotFoundError
 from filterd.web.console import console_of
 from filterd.web.history_api import search, teach
-from filterd.web.pages import page
+from filterd.web.notices import Notice
+from filterd.web.pages import Next, form_action, page, place_in
 
 _PAGE = 50
 _PERIODS = {"": "Any time", "1h": "Last hour", "1d": "Last day", "7d": "Last week"}
 
 
 def _place(request: Request) -> dict[str, str]:
-    """Return the search and page, which links and actions keep."""
-    given = request.query_params
-    return {name: given[name] for name in ("q", "since", "before") if given.get(name)}
+    return place_in(request, "q", "since", "before")
 
 
 def _list_page(request: Request) -> Response:
@@ -41,15 +38,16 @@ def _record_page(request: Request) -> Response:
     return page(request, "history_record.html", record=record, held=held, place=_place(request))
 
 
-async def _teach_page(request: Request) -> Response:
-    label = (await request.form()).get("action")
-    await run_in_threadpool(teach, request, label)
-    query = urlencode(_place(request) | {"done": label, "n": 1})
-    return RedirectResponse(f"/history/{request.path_params['id']}?{query}", 303)
+def _teach(request: Request, form: FormData) -> Next:
+    try:
+        notice = Notice.of_lesson(teach(request, form.get("action")), form.get("action"))
+    except InputError as error:
+        notice = Notice.of(error)
+    return Next(f"/history/{request.path_params['id']}", _place(request), notice)
 
 
 ROUTES = [
     Route("/history", _list_page),
     Route("/history/{id}", _record_page),
-    Route("/history/{id}", _teach_page, methods=["POST"]),
+    Route("/history/{id}", form_action(_teach), methods=["POST"]),
 ]

@@ -127,7 +127,7 @@ def _message_page(request: Request) -> Response:
         shown=Shown(data),
         view=request.query_params.get("view", ""),
         place=place,
-        why=console.explain(data),
+        why=console.explain(data, held.id),
         taught=console.learning.label_of(data),
         sandbox=_FOR_LINKS if console.is_dev else "",
     )

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
+from filterd.pipeline.on_demand import Correction
 from filterd.store.quarantine import Deleted
 
 T = TypeVar("T")
@@ -32,6 +33,14 @@ class Notice:
     @classmethod
     def of(cls, error: Exception | str) -> "Notice":
         return cls(problems=[Line(str(error))])
+
+    @classmethod
+    def of_lesson(cls, correction: Correction, label: object) -> "Notice":
+        outcome, before, after = correction
+        change = f"the indicator was {before.indicator:.4f} and is {after.indicator:.4f}"
+        return cls(
+            Line(f"{'Already known' if outcome == 'known' else 'Learned'} as {label}: {change}.")
+        )
 
 
 class Recent(Generic[T]):

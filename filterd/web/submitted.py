@@ -9,10 +9,9 @@ from starlette.routing import Route
 
 from filterd.errors import InputError
 from filterd.mail.mailbox import one_message
-from filterd.mail.pasted import as_declared, as_message
 from filterd.mail.spool import Spool, TooLargeError
 from filterd.web.console import Console, Draft, as_label, console_of
-from filterd.web.notices import Line, Notice
+from filterd.web.notices import Notice
 from filterd.web.pages import Next, form_action, in_turn, page
 
 
@@ -33,25 +32,23 @@ def _act(request: Request, form: FormData) -> Next:
         if isinstance(upload, UploadFile) and upload.filename:
             draft = _draft(console, upload.filename, "", upload.file.read())
         elif text.strip():
-            draft = _draft(console, "", text, as_declared(text.lstrip()))
+            draft = _draft(console, "", text, text.lstrip())
         elif kept := console.drafts.get(form.get("kept")):
             draft = kept
         else:
             raise InputError("paste a message or choose a file")
         if action != "score":
-            outcome, before, after = console.correct(draft.data, as_label(action), "console")
-            known = "Already known" if outcome == "known" else "Learned"
-            change = f"the indicator was {before.indicator:.4f} and is {after.indicator:.4f}"
-            notice = Notice(Line(f"{known} as {action}: {change}."))
+            correction = console.correct(draft.data, as_label(action), "console")
+            notice = Notice.of_lesson(correction, action)
     except InputError as error:
         notice = Notice.of(error)
     return Next("/try", {"message": console.drafts.add(draft)}, notice)
 
 
-def _draft(console: Console, name: str, text: str, given: bytes) -> Draft:
+def _draft(console: Console, name: str, text: str, given: bytes | str) -> Draft:
     if not given:
         raise InputError(f"{name} is empty")
-    data = as_message(one_message(given))
+    data = one_message(given)
     with closing(Spool(console.pipeline.settings.state_dir)) as spool:
         spool.write(data[:])
         with suppress(OSError, TooLargeError):

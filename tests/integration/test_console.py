@@ -16,9 +16,9 @@ from filterd.mail.excerpt import GTUBE
 from filterd.store import reserve
 from filterd.web import app
 from tests.integration.test_faults import fill_disk, small_disk  # noqa: F401
-from tests.support.browser import browser, log_in, page  # noqa: F401
-from tests.support.mail import HAM, SPAM
-from tests.support.smtp import send
+from tests.support.dns import loopback_only, nsd, txt
+from tests.support.mail import HAM, SPAM, gtube
+from tests.support.smtp import Client, Sink, send
 from tests.support.system import eventually
 
 
@@ -87,6 +87,18 @@ def test_the_api_scores_and_teaches_as_the_commands_do(console):
         order = json.dumps({"action": "delete", "ids": ["x"]}).encode(encoding)
         assert list(console.api("/messages", order)["failed"]) == ["x"]
     assert console.http("/api/v1/score", b"", Content_Length=str(10**9)).status == 413
+
+
+def test_a_held_message_shows_what_the_checks_found(new_site, folder):
+    zone = [("example.org", txt("v=spf1 -all"))]
+    with loopback_only(), Sink() as sink, nsd(folder / "nsd", zone) as resolver:
+        site = new_site().with_console().configure({"proxy.relay": f"127.0.0.1:{sink.port}"})
+        site.configure({"dns.resolver": resolver, "thresholds.quarantine": 1.0}).start()
+        with Client(site.port) as client:
+            client.say("XFORWARD ADDR=192.0.2.1")
+            path = f"/messages/{client.send(gtube())[-12:]}"
+        eventually(lambda: b"<li>SPF fail: example.org" in site.http(path).body)
+        assert site.api(path)["why"]["checks"][0].startswith("SPF fail")
 
 
 def console_process(site):

@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from filterd.store.tallies import this_hour
+from tests.integration.test_quarantine import LateAcceptance
 from tests.support.browser import browser, faint_texts, log_in, page, press, search  # noqa: F401
 from tests.support.composed import hostile
 from tests.support.mail import HAM, SPAM, gtube, made_up
@@ -214,11 +215,12 @@ def test_a_double_click_acts_once_and_shows_no_error(site, page, sink):
     hold(site, "One", "Two")
     log_in(page, site, "/messages")
     page.get_by_label("Tick all").check()
-    # Whether a real second click gets to send the form depends on the machine's speed.
-    page.evaluate("""() => fetch("", { method: "POST", body: new URLSearchParams(
-        new FormData(document.forms.list, document.querySelector("[value=release]"))) }) && null""")
-    sink.wait()
-    press(page, "Release")
+    # The next hop answers only once the second click has sent the form again.
+    sink.script, posts = {".": (acceptance := LateAcceptance())}, count(1)
+    page.on("request", lambda x: x.method == "POST" and next(posts) == 2 and acceptance.go.set())
+    page.get_by_role("button", name="Release").evaluate(
+        "button => [0, 200].forEach(delay => setTimeout(() => button.click(), delay))"
+    )
     expect(page.get_by_role("status")).to_contain_text("2 messages")
     expect(page.get_by_role("alert")).to_have_count(0)
     assert len(sink.deliveries) == 2

@@ -14,7 +14,7 @@ from tests.support.composed import PIXEL, composed, hostile, wire
 from tests.support.mail import HAM, made_up
 from tests.support.site import Site
 from tests.support.smtp import send
-from tests.support.system import open_folder
+from tests.support.system import eventually, open_folder
 
 
 @pytest.fixture(scope="module")
@@ -65,15 +65,18 @@ def test_subjects_are_shown_as_sent_and_can_be_found(site, page):
         "คำสั่งซื้อของคุณ": "คำสั่ง",
         "می\u200cخواهم بروم": "می\u200cخواهم",
         "ＳＡＬＥ\u3000開催中": "ＳＡＬＥ",
-        "[SPAM] 👨\u200d👩\u200d👧 at 9:41\u202fAM": "[spam]",
+        "[SPAM] 👨\u200d👩\u200d👧 at 9:41\u202fAM": "9:41\u202fam",
     }
     for subject in subjects:
         encoded = base64.b64encode(subject.encode())
         send(site.port, b"Subject: =?utf-8?b?%b?=\r\n\r\nHello\r\n" % encoded)
-    page.goto("/")
-    for subject, words in subjects.items():
-        search(page, words)
-        assert page.locator("tbody a").all_text_contents() == [subject]
+    newest = site.api("/messages/latest")["id"]
+    eventually(lambda: site.http(f"/history/{newest}").status == 200)
+    for path in ("/messages", "/history"):
+        page.goto(path)
+        for subject, words in subjects.items():
+            search(page, words)
+            assert page.locator("tbody a").all_text_contents() == [subject], path
 
 
 def test_search_of_bodies_and_names_and_deleting_all(site, page):

@@ -4,13 +4,14 @@ import select
 import socket
 
 from tests.support.composed import hostile
-from tests.support.firefox import firefox, only_loopback
+from tests.support.dns import loopback_only
+from tests.support.firefox import firefox
 from tests.support.smtp import Sink, send
 
 
 def test_hostile_mail_runs_nothing_and_loads_nothing(new_site, folder):
     with (
-        only_loopback(),
+        loopback_only(),
         Sink() as sink,
         socket.create_server(("127.0.0.1", 0)) as beacon,
         firefox(folder) as browser,

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 from filterd.learning.from_history import lesson_from
 from filterd.learning.lesson import Lesson
 from filterd.web import history as history_routes
-from tests.integration.test_console import browser, log_in, page  # noqa: F401
+from tests.support.browser import browser, log_in, page  # noqa: F401
 from tests.support.mail import HAM, SPAM, gtube, made_up, message, values
 from tests.support.smtp import Client, send
 from tests.support.system import eventually
@@ -239,6 +239,8 @@ def test_the_pages(trained, page):  # noqa: F811
     expect(page.get_by_role("heading", name="The strongest words")).to_be_visible()
     page.get_by_role("button", name="Learn as ham").click()
     expect(page.get_by_text("Taught as ham")).to_be_visible()
+    expect(page.get_by_role("status")).to_contain_text("Learned as ham: the indicator was")
     page.get_by_role("link", name="Back to the list").click()
+    expect(page.locator("tbody")).to_contain_text("taught as ham")
     expect(page.get_by_role("searchbox")).to_have_value("example.org")
     expect(page.locator("tbody tr")).to_have_count(1)

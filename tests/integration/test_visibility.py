@@ -1,6 +1,6 @@
 """The reader and Chromium agree on what made-up pages show."""
 
-from tests.integration.test_console import browser  # noqa: F401
+from tests.support.browser import browser  # noqa: F401
 from tests.support.browser_text import Viewer, made_up_page, words_read, words_shown
 
 

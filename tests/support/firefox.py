@@ -1,6 +1,5 @@
 """Headless Firefox, driven by its own Marionette protocol, in a network with loopback alone."""
 
-import ctypes
 import json
 import os
 import signal
@@ -8,26 +7,9 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
-import pytest
+from tests.support.system import eventually, is_listening, need
 
-from tests.support.system import eventually, is_listening, need, run
-
-_CLONE_NEWNET = 0x40000000
 _PORT = 2828
-
-
-@contextmanager
-def only_loopback():
-    """Put this thread, and whatever it starts, in a network of their own."""
-    ip, libc = need("ip", "iproute2", root=True), ctypes.CDLL(None)
-    with open("/proc/thread-self/ns/net") as outer:
-        if libc.unshare(_CLONE_NEWNET):
-            pytest.skip("needs the right to make a network namespace")
-        try:
-            run(ip, "link", "set", "lo", "up")
-            yield
-        finally:
-            assert libc.setns(outer.fileno(), _CLONE_NEWNET) == 0
 
 
 class Firefox:
@@ -55,7 +37,7 @@ class Firefox:
 
 @contextmanager
 def firefox(folder):
-    """Use within `only_loopback`, since Firefox calls its maker's services unasked."""
+    """Use within `loopback_only`, since Firefox calls its maker's services unasked."""
     (folder / "profile").mkdir()
     command = [need("firefox-esr", "firefox-esr"), "--headless", "--marionette", "--no-remote"]
     with subprocess.Popen(
