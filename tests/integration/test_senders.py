@@ -325,6 +325,17 @@ def test_mail_flows_while_the_resolver_is_silent(checking, sink):
     eventually(lambda: checking.events("dns-failed"))
 
 
+@pytest.mark.parametrize(("line", "result"), [("nameserver 127.0.0.1", "pass"), ("", "temperror")])
+def test_the_systems_resolver(checking, folder, sink, line, result):
+    (folder / "resolv.conf").write_text(f"search example.net\n{line}\n")
+    bind = 'mount --bind "$0" /etc/resolv.conf && exec "$@"'
+    checking.configure({"dns.resolver": "system"})
+    with nsd(folder / "nsd", ZONE, 53):
+        checking.start(prefix=["unshare", "--mount", "sh", "-c", bind, folder / "resolv.conf"])
+        assert send(checking.port, HAM, "127.0.0.7").startswith("250")
+    assert results(sink.deliveries[0].data).startswith(f"spf={result} ")
+
+
 def test_without_dns_no_library_for_it_is_loaded(trained, sink, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     trained.configure({"site.domains": ["example.test"]}).start()

@@ -65,10 +65,10 @@ zone:
 
 
 @contextmanager
-def nsd(folder, records):
+def nsd(folder, records, port=None):
     """Yield the address of a real server for the whole DNS. A record is `(name, "TYPE data")`."""
     _check_isolated()
-    program, port = need("nsd", "nsd"), free_port()
+    program, port = need("nsd", "nsd"), port or free_port()
     folder.mkdir()
     lines = ["$TTL 3600", ". SOA ns.test. root.test. 1 60 60 60 3600", ". NS ns.test."]
     lines += [f"{name}. {record}" for name, record in records]
