@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, field
@@ -28,6 +29,21 @@ def _check_domains(entries: tuple[str, ...], *, may_start_with: str = "") -> Non
         name = entry.strip().lstrip(may_start_with).removesuffix(".")
         if not re.fullmatch(r"[\w-]{1,63}(?:\.[\w-]{1,63})*", name):
             raise ValueError(f"{entry!r} is not a domain name such as example.org")
+
+
+def _check_addresses(entries: tuple[str, ...]) -> None:
+    for entry in entries:
+        if not re.fullmatch(r"\s*([^\s<>@*,]*@)?[^\s<>@*,]*\s*", entry) or not entry.strip("@. "):
+            raise ValueError(
+                f"{entry!r} is none of user@example.org, example.org, .example.org and user@"
+            )
+
+
+def _check_subject_tag(tag: str | bool | None) -> None:
+    if tag is True:
+        raise ValueError('subject_tag is a text such as "[SPAM]", or false')
+    if tag and not (tag.isprintable() and tag.strip() and len(tag) <= 40 and "=?" not in tag):
+        raise ValueError(f'subject_tag {tag!r} is not up to 40 plain characters, such as "[SPAM]"')
 
 
 class Site(_Section, frozen=True):
@@ -80,6 +96,49 @@ class Thresholds(_Section, frozen=True):
                 )
 
 
+class OwnThresholds(_Section, frozen=True):
+    """Those of some recipients. One that is left out is the site's, and false turns one off."""
+
+    unsure: Share | bool | None = None
+    spam: Share | bool | None = None
+    quarantine: Share | bool | None = None
+    reject: Share | bool | None = None
+
+    def over(self, site: Thresholds) -> Thresholds:
+        """Fill in the site's thresholds, moved as far as is needed to keep the order."""
+        own = msgspec.structs.astuple(self)
+        merged: list[float | None] = []
+        for place, value in enumerate(msgspec.structs.astuple(site)):
+            if own[place] is not None:
+                value = None if own[place] is False else own[place]
+            elif value is not None:
+                below = [v for v in own[:place] if isinstance(v, float)]
+                above = [v for v in own[place + 1 :] if isinstance(v, float)]
+                value = min([max([value, *below]), *above])
+            merged.append(value)
+        unsure, spam, quarantine, reject = merged
+        if spam is None:  # no score reaches 1, and only spam is held or refused
+            spam, quarantine, reject = 1.0, self.quarantine or None, self.reject or None
+        return Thresholds(spam if unsure is None else unsure, spam, quarantine, reject)
+
+    def __post_init__(self) -> None:
+        if any(value is True for value in msgspec.structs.astuple(self)):
+            raise ValueError("a threshold is a number from 0 to 1, or false")
+        if self.spam is False and (self.quarantine or self.reject):
+            raise ValueError("spam is off, so nothing would be held or refused")
+        self.over(Thresholds())
+
+
+class Recipients(_Section, frozen=True):
+    match: Annotated[tuple[str, ...], Meta(min_length=1)]
+    subject_tag: str | bool | None = None  # None is the site's
+    thresholds: OwnThresholds = OwnThresholds()
+
+    def __post_init__(self) -> None:
+        _check_addresses(self.match)
+        _check_subject_tag(self.subject_tag)
+
+
 class Proxy(_Section, frozen=True):
     listen: Address = Address("127.0.0.1", 10025)
     relay: Address = Address("127.0.0.1", 10026)
@@ -115,6 +174,28 @@ class Web(_Section, frozen=True):
     hosts: tuple[str, ...] = ()
 
 
+class Digest(_Section, frozen=True):
+    sender: str
+    url: str  # by which recipients reach `listen`
+    listen: Address = Address("127.0.0.1", 8026)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w.!#$%&'*+/=?^`{|}~-]+@[\w-]+(\.[\w-]+)*", self.sender, re.ASCII):
+            raise ValueError(
+                f"sender {self.sender!r} is not an address such as postmaster@example.org"
+            )
+        with suppress(ValueError):
+            is_plain = re.fullmatch(r"https?://[\w.:/~%\[\]-]+", self.url, re.ASCII)
+            if is_plain and (parts := urlsplit(self.url)).hostname and parts.port != 0:
+                return
+        raise ValueError(f"url {self.url!r} is not a web address such as https://mail.example.org")
+
+
+class Spamd(_Section, frozen=True):
+    listen: Address = Address("127.0.0.1", 783)
+    tell: bool = False
+
+
 class Database(_Section, frozen=True):
     url: str | None = None
 
@@ -148,13 +229,7 @@ class EnvelopeLists(_Section, frozen=True):
     recipients: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for entry in (*self.senders, *self.recipients):
-            if not re.fullmatch(r"\s*([^\s<>@*,]*@)?[^\s<>@*,]*\s*", entry) or not entry.strip(
-                "@. "
-            ):
-                raise ValueError(
-                    f"{entry!r} is none of user@example.org, example.org, .example.org and user@"
-                )
+        _check_addresses((*self.senders, *self.recipients))
 
 
 class Block(EnvelopeLists, frozen=True):
@@ -189,12 +264,16 @@ class Settings(_Section, frozen=True):
     state_dir: Path = field(default_factory=_default_state_dir)
     workers: Annotated[int, Meta(ge=1, le=256)] = field(default_factory=lambda: os.cpu_count() or 1)
     classifier: Classifier = "ensemble"
+    subject_tag: str | bool = ""
     thresholds: Thresholds = Thresholds()
+    recipients: tuple[Recipients, ...] = ()
     site: Site = Site()
     dns: Dns | None = None
     proxy: Proxy | None = None
     milter: Milter | None = None
+    spamd: Spamd | None = None
     web: Web | None = None
+    digest: Digest | None = None
     database: Database = Database()
     quarantine: Quarantine = Quarantine()
     history: History = History()
@@ -213,6 +292,11 @@ class Settings(_Section, frozen=True):
         return bool(self.dns or self.allow.authserv_ids or self.site.domains)
 
     @property
+    def all_thresholds(self) -> list[Thresholds]:
+        """The site's, and those of each entry of `recipients`."""
+        return [self.thresholds, *(r.thresholds.over(self.thresholds) for r in self.recipients)]
+
+    @property
     def release_relay(self) -> Address:
         return self.quarantine.relay or (self.proxy or Proxy()).relay
 
@@ -222,8 +306,14 @@ class Settings(_Section, frozen=True):
                 "allow.from_domains needs authserv_ids, the names of the servers"
                 " whose Authentication-Results you trust, or else [dns]"
             )
+        _check_subject_tag(self.subject_tag)
+        if self.digest and not self.site.domains:
+            raise ValueError("[digest] needs site.domains, since digests go only to those domains")
+        if self.digest and self.web and self.digest.listen == self.web.listen:
+            raise ValueError("digest.listen is the same as web.listen; give each its own address")
         proxy = self.active_proxy
-        if self.thresholds.reject is not None and proxy and proxy.placement != "before-queue":
+        rejects = any(thresholds.reject is not None for thresholds in self.all_thresholds)
+        if rejects and proxy and proxy.placement != "before-queue":
             raise ValueError(
                 'thresholds.reject needs proxy.placement = "before-queue": after the queue,'
                 " a rejection would bounce to a forged sender"

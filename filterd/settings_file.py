@@ -12,12 +12,12 @@ import msgspec
 from filterd.address import Address, Network
 from filterd.errors import SettingsError
 from filterd.mail.text import decode
-from filterd.settings import Settings, Thresholds
+from filterd.settings import Settings, Spamd, Thresholds
 
 SYSTEM_FILE = Path("/etc/filterd/filterd.toml")
 _FIXED = (
     *("state_dir", "workers", "database.url", "proxy.listen", "web.listen"),
-    *("milter.listen", "milter.mode", "milter.group"),
+    *("milter.listen", "milter.mode", "milter.group", "spamd.listen", "digest.listen"),
 )
 
 
@@ -76,8 +76,10 @@ def reloaded(old: Settings, new: Settings) -> tuple[Settings, list[str]]:
     kept = {name: getattr(old, name) for name in ("state_dir", "workers", "database")}
     if bool(old.active_proxy) != bool(new.active_proxy) or bool(old.milter) != bool(new.milter):
         kept |= {"proxy": old.proxy, "milter": old.milter}
+    kept |= {name: getattr(new, name) or getattr(old, name) for name in ("web", "digest")}
+    kept["spamd"] = new.spamd or (old.spamd and Spamd(old.spamd.listen))
     try:
-        merged: dict[str, Any] = msgspec.structs.asdict(new) | kept | {"web": new.web or old.web}
+        merged: dict[str, Any] = msgspec.structs.asdict(new) | kept
         return Settings(**merged), fixed
     except ValueError as error:
         raise SettingsError(str(error)) from None
@@ -93,6 +95,9 @@ def _fit_default_thresholds(given: Any) -> None:
     """A threshold that was left out gives way to a lower one above it."""
     if isinstance(given, dict):
         order = Thresholds.__struct_fields__
+        for name in ("quarantine", "reject"):
+            if given.get(name) is False:
+                del given[name]
         for name in ("spam", "unsure"):
             above = [given.get(key) for key in order[order.index(name) + 1 :]]
             shares = [v for v in above if isinstance(v, int | float) and 0 <= v <= 1]
@@ -105,7 +110,8 @@ def keys(section: type[msgspec.Struct] = Settings, prefix: str = "") -> dict[str
     for item in msgspec.structs.fields(section):
         found[prefix + item.name] = item.type
         for kind in (item.type, *get_args(item.type)):
-            if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+            is_section = isinstance(kind, type) and issubclass(kind, msgspec.Struct)
+            if is_section and not prefix:  # `recipients.thresholds` counts as one setting
                 found |= keys(kind, f"{item.name}.")
     return found
 
@@ -119,8 +125,9 @@ def _explained(message: str) -> str:
         key = f"{key}.{named[2]}".lstrip(".")
         if named[1] == "missing required":
             return f"{key}: this setting is required"
-        misplaced = [known for known in keys() if known.rpartition(".")[2] == named[2]]
-        close = difflib.get_close_matches(key, misplaced or keys(), 1, 0 if misplaced else 0.6)
+        names = [*keys(), *keys(Thresholds, "recipients.thresholds.")]
+        misplaced = [known for known in names if known.rpartition(".")[2] == named[2]]
+        close = difflib.get_close_matches(key, misplaced or names, 1, 0 if misplaced else 0.6)
         return f"{key}: unknown setting" + (f"; did you mean {close[0]}?" if close else "")
     if cause.startswith("Invalid enum value"):
         kind = keys()[key]
