@@ -108,14 +108,13 @@ class OwnThresholds(_Section, frozen=True):
         """Fill in the site's thresholds, moved as far as is needed to keep the order."""
         own = msgspec.structs.astuple(self)
         merged: list[float | None] = []
-        for place, value in enumerate(msgspec.structs.astuple(site)):
-            if own[place] is not None:
-                value = None if own[place] is False else own[place]
-            elif value is not None:
+        for place, inherited in enumerate(msgspec.structs.astuple(site)):
+            if own[place] is None and inherited is not None:
                 below = [v for v in own[:place] if isinstance(v, float)]
                 above = [v for v in own[place + 1 :] if isinstance(v, float)]
-                value = min([max([value, *below]), *above])
-            merged.append(value)
+                merged.append(min([max([inherited, *below]), *above]))
+            else:
+                merged.append(None if own[place] is False else own[place])
         unsure, spam, quarantine, reject = merged
         if spam is None:  # no score reaches 1, and only spam is held or refused
             spam, quarantine, reject = 1.0, self.quarantine or None, self.reject or None
