@@ -26,7 +26,14 @@ def read(data):
     identity(data)
     old_identity(data)
     shown = Shown(data)
-    "".join([shown.text, shown.html, *shown.links, *map("".join, shown.fields)]).encode()
+    "".join(
+        [
+            shown.text,
+            shown.html,
+            *(x.url + x.text for x in shown.links),
+            *map("".join, shown.fields),
+        ]
+    ).encode()
 
 
 if __name__ == "__main__":

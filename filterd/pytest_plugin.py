@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def filterd() -> Iterator["MailTrap"]:
-    """A spam filter on a free local port, with an empty inbox and the sample lessons."""
+    """A spam filter on a free local port, with an empty inbox and no lessons."""
     from filterd.dev.testing import mail_trap
 
     with mail_trap() as trap:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from filterd.classify.layout import Totals
+from filterd.classify.standing import Standing
 from filterd.policy import training
 from filterd.store.store import Store
 
@@ -15,10 +16,11 @@ class Status(NamedTuple):
     held: int
     held_bytes: int
     waiting: dict[str, int]  # how many reports of each user wait
+    standing: Standing
 
     @property
     def training(self) -> str:
-        return training.describe(self.lessons.plus(self.imported))
+        return training.describe(self.standing)
 
     @property
     def who_waits(self) -> str:
@@ -32,13 +34,13 @@ class Status(NamedTuple):
         return {
             "lessons": self.lessons._asdict(),
             "imported": self.imported._asdict(),
-            "trained": training.is_trained(self.lessons.plus(self.imported)),
+            "trained": self.standing.stage == "trained",
             "training": self.training,
             "waiting": {"reports": sum(self.waiting.values()), "users": self.waiting},
             "quarantine": {"messages": self.held, "bytes": self.held_bytes},
         }
 
 
-def read_status(store: Store) -> Status:
+def read_status(store: Store, standing: Standing) -> Status:
     held = store.quarantine.count(), store.quarantine.size()
-    return Status(*store.lessons.totals(), *held, store.lessons.search.waiting())
+    return Status(*store.lessons.totals(), *held, store.lessons.search.waiting(), standing)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from filterd.classify import odds, stretch
 from filterd.classify.clue import Clue, PlainClue
 from filterd.classify.layout import CLASSIFIERS, PHRASES, VIEWS, WORDS, Classifier
-from filterd.classify.learner import Learner
 from filterd.classify.model import Model, Score
 from filterd.classify.tokens import locate, name_slots, tokenize
 from filterd.mail.excerpt import HEADER_SECTIONS, Excerpt
@@ -30,8 +29,10 @@ _SECTIONS = {
     **dict.fromkeys(HEADER_SECTIONS, (_LINE, "header")),
     "notes": (_NOTE, "note"),
     "markup": (_WHOLE, "html"),
+    "facts": (_NOTE, "check"),
 }
 _STRETCH = "(only the spammiest stretch of the text is scored)"
+_START = "(where every score starts, with these lessons)"
 _PLACES = [_SECTIONS[name][1] if name in _SECTIONS else "" for name in Excerpt._fields]
 _BRIEF_TOKENS = 6  # of each of two views
 
@@ -54,8 +55,7 @@ def gather(model: Model, excerpt: Excerpt, classifier: Classifier) -> Evidence:
     scores = {name: model.score(excerpt, name) for name in CLASSIFIERS}
     part = scores[classifier].stretch
     pieces = _pieces(model, part or excerpt._replace(rest=b""), classifier)
-    if part:
-        pieces.append(Clue("note", _STRETCH, -stretch.penalty(part, model.lessons)))
+    pieces += map(Clue._make, _besides_tokens(model, scores[classifier]))
     return Evidence({name: odds.probability(s.log_odds) for name, s in scores.items()}, pieces)
 
 
@@ -64,10 +64,11 @@ def brief(model: Model, excerpt: Excerpt, score: Score, classifier: Classifier) 
 
     It is quick enough for every message, unlike `gather`, which also traces runs of letters.
     """
+    slope = model.line.slope
     if score.tokens and not any(model.imported):
-        learner = Learner(model.table, model.lessons)
-        pulls = learner.strongest(score.tokens, WORDS, _BRIEF_TOKENS)
-        pulls |= learner.strongest(score.tokens, PHRASES, _BRIEF_TOKENS)
+        shares = model.learner.strongest(score.tokens, WORDS, _BRIEF_TOKENS)
+        shares |= model.learner.strongest(score.tokens, PHRASES, _BRIEF_TOKENS)
+        pulls = {slot: slope * share for slot, share in shares.items()}
     else:
         tokens = score.tokens or tokenize(excerpt)
         slots = tokens.slots[: tokens.bounds[PHRASES + 1]]
@@ -77,7 +78,7 @@ def brief(model: Model, excerpt: Excerpt, score: Score, classifier: Classifier) 
     for slot, section, text in name_slots(score.stretch or excerpt, pulls):
         words[section, text] = words.get((section, text), 0.0) + pulls[slot]
     clues = [
-        ("view", view.name, margin)
+        ("view", view.name, slope * margin)
         for view, margin in zip(VIEWS, score.margins, strict=False)
         if margin
     ]
@@ -86,6 +87,11 @@ def brief(model: Model, excerpt: Excerpt, score: Score, classifier: Classifier) 
         for (section, text), pull in words.items()
         if pull
     ]
+    return clues + _besides_tokens(model, score)
+
+
+def _besides_tokens(model: Model, score: Score) -> list[PlainClue]:
+    clues = [("note", _START, model.line.offset)] if score.margins else []
     if score.stretch:
         clues.append(("note", _STRETCH, -stretch.penalty(score.stretch, model.lessons)))
     return clues

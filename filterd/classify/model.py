@@ -9,19 +9,23 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from filterd.classify import naive_bayes, robinson
+from filterd.classify import naive_bayes, robinson, starter
+from filterd.classify.calibration import Calibration
 from filterd.classify.layout import (
     COLUMNS,
+    FACTS,
     HAM,
     PHRASES,
     SLOTS,
     SPAM,
+    VIEWS,
     WORD_SLOTS,
     WORDS,
     Classifier,
     Totals,
 )
-from filterd.classify.learner import Learner, Table
+from filterd.classify.learner import USUAL_MARGIN, Learner, Table
+from filterd.classify.standing import Standing, standing_of
 from filterd.classify.stretch import CONCLUSIVE, penalty, spammiest_stretch
 from filterd.classify.terms import TermCounts
 from filterd.classify.tokens import Tokens, tokenize, word_slot
@@ -37,12 +41,27 @@ _RETRY_MARGINS = (4.0, 6.0, 9.0, 14.0)
 _MOST_FROM_IMPORTS = 8.0
 _IMPORT_HALF_LIFE = 50
 
-_NO_LESSONS = Totals()
+_NOTHING = Totals()
+_TEXT_VIEWS = [number for number, view in enumerate(VIEWS) if view.reads_only_text]
+
+
+class Taught(NamedTuple):
+    """All that is known of the lessons besides the table."""
+
+    lessons: Totals = _NOTHING
+    with_facts: Totals = _NOTHING  # those of the lessons that have them
+    examples: Totals = _NOTHING  # of the starter set
+    calibration: Calibration = Calibration()
+
+    def seen_by(self, view: int) -> Totals:
+        if view in _TEXT_VIEWS:
+            return self.lessons.plus(self.examples)
+        return self.with_facts if view == FACTS else self.lessons
 
 
 class Score(NamedTuple):
     log_odds: float
-    margins: Sequence[float] = ()  # each view's part of the ensemble's log-odds
+    margins: Sequence[float] = ()  # each view's part of the ensemble's sum
     # If its spammiest stretch decided the score: the message with that as its only text.
     stretch: Excerpt | None = None
     tokens: Tokens | None = None  # from which the margins came
@@ -59,22 +78,38 @@ def empty_table(size: int) -> Table:
 class Model:
     def __init__(
         self,
-        table: Table | None = None,
-        lessons: Totals = _NO_LESSONS,
+        learned: tuple[Table, Taught] | None = None,
         imported_table: Table | None = None,
-        imported: Totals = _NO_LESSONS,
+        imported: Totals = _NOTHING,
     ) -> None:
-        self.table = empty_table(SLOTS * COLUMNS) if table is None else table
-        self.lessons = lessons
+        """Without `learned`, it knows the starter set alone."""
+        self.table, taught = learned or _learn_starter_set()
         # Counts from other filters cover words alone, so they are kept apart from the lessons'.
         self.imported_table = (
             empty_table(2 * WORD_SLOTS) if imported_table is None else imported_table
         )
         self.imported = imported
+        self._take(taught)
+
+    @property
+    def lessons(self) -> Totals:
+        return self.taught.lessons
 
     @property
     def totals(self) -> Totals:
-        return self.lessons.plus(self.imported) if any(self.imported) else self.lessons
+        return self.lessons.plus(self.imported)
+
+    def standing(self, classifier: Classifier) -> Standing:
+        if classifier not in self._standings:
+            record = self.taught.calibration.record(self.lessons)
+            self._standings[classifier] = standing_of(classifier, self.totals, *record)
+        return self._standings[classifier]
+
+    def copy(self) -> Model:
+        """Return a model that can learn while this one is in use."""
+        table = empty_table(len(self.table))
+        table[:] = self.table
+        return Model((table, self.taught), self.imported_table, self.imported)
 
     def score(self, excerpt: Excerpt, classifier: Classifier) -> Score:
         tokens = tokenize(excerpt)
@@ -82,20 +117,19 @@ class Model:
             return Score(robinson.combine(self._robinson_f(tokens)))
         if classifier == "naive-bayes":
             return Score(sum(naive_bayes.pulls(*self._word_counts(tokens))))
-        learner = Learner(self.table, self.lessons)
-        margins = learner.margins(tokens)
-        whole = Score(math.fsum(margins) + self._from_imports(tokens), margins, None, tokens)
-        if whole.log_odds < CONCLUSIVE and (stretch := spammiest_stretch(learner, excerpt)):
-            tokens = tokenize(stretch)
-            margins = learner.margins(tokens)
-            log_odds = math.fsum(margins) + self._from_imports(tokens)
-            log_odds -= penalty(stretch, self.lessons)
+        whole = self._ensemble(tokens)
+        if whole.log_odds < CONCLUSIVE and (stretch := spammiest_stretch(self.learner, excerpt)):
+            part = self._ensemble(tokenize(stretch))
+            log_odds = part.log_odds - penalty(stretch, self.lessons)
             if log_odds >= CONCLUSIVE:
-                return Score(log_odds, margins, stretch, tokens)
+                return part._replace(log_odds=log_odds, stretch=stretch)
         return whole
 
     def pulls(self, tokens: Tokens, classifier: Classifier) -> list[float]:
-        """Return how hard each token pulls toward spam. The ensemble's add up to its log-odds."""
+        """Return how hard each token pulls toward spam.
+
+        The ensemble's add up to its log-odds, less the offset of `line`.
+        """
         if classifier == "naive-bayes":
             pulls = naive_bayes.pulls(*self._word_counts(tokens))
         else:
@@ -104,7 +138,7 @@ class Model:
         pulls += [0.0] * (len(tokens.slots) - len(pulls))
         if classifier != "ensemble":
             return pulls
-        shares = Learner(self.table, self.lessons).shares(tokens)
+        shares = [self.line.slope * share for share in self.learner.shares(tokens)]
         if imported := self._from_imports(tokens):
             agreeing = [pull if pull * imported > 0 else 0.0 for pull in pulls]
             scale = imported / sum(agreeing)
@@ -113,20 +147,20 @@ class Model:
 
     def learn(self, excerpt: Excerpt, label: int, rehearsed: Excerpt | None) -> None:
         """Learn a message, and go over an earlier one of the other class."""
-        tokens, sign = tokenize(excerpt), 1.0 if label == SPAM else -1.0
-        learner = Learner(self.table, self.lessons)
-        learner.update(tokens, sign, 1.0)
+        tokens, sign = tokenize(excerpt), _sign(label)
+        before = math.fsum(self.learner.margins(tokens))
+        calibration = self.taught.calibration.after(before, label, self.lessons)
+        self.learner.update(tokens, sign, USUAL_MARGIN)
         if rehearsed:
-            learner.update(tokenize(rehearsed), -sign, 1.0)
-        self._count(tokens, label, 1)
-        learner = Learner(self.table, self.lessons)
-        _insist(learner, tokens, sign, _LEARNED)
+            self.learner.update(tokenize(rehearsed), -sign, USUAL_MARGIN)
+        self._count(tokens, label, 1, calibration)
+        self._insist(tokens, sign, _LEARNED)
         # So that the advertisements in a list's footer, say, never speak for a message.
-        if label == HAM and (stretch := spammiest_stretch(learner, excerpt)):
-            _insist(learner, tokenize(stretch), sign, _STRETCH_LEARNED)
+        if label == HAM and (stretch := spammiest_stretch(self.learner, excerpt)):
+            self._insist(tokenize(stretch), sign, _STRETCH_LEARNED)
 
     def uncount(self, excerpt: Excerpt, label: int) -> None:
-        self._count(tokenize(excerpt), label, -1)
+        self._count(tokenize(excerpt), label, -1, self.taught.calibration)
 
     def add_imports(self, imports: Iterable[TermCounts]) -> None:
         for counts in imports:
@@ -139,10 +173,31 @@ class Model:
                 # "Free" and "free" are one word here, and may have been in the same messages.
                 self.imported_table[cell] += min(count, counts.messages[cell % 2])
             self.imported = self.imported.plus(counts.messages)
+        self._standings.clear()
 
-    def _count(self, tokens: Tokens, label: int, change: int) -> None:
-        Learner(self.table, self.lessons).count(tokens, label, change)
-        self.lessons = self.lessons.plus(Totals(change, 0) if label == HAM else Totals(0, change))
+    def _take(self, taught: Taught) -> None:
+        self.taught = taught
+        self.learner = Learner(self.table, {n: taught.seen_by(n) for n in range(len(VIEWS))})
+        self.line = taught.calibration.line(taught.lessons)
+        self._standings: dict[Classifier, Standing] = {}
+
+    def _count(self, tokens: Tokens, label: int, change: int, calibration: Calibration) -> None:
+        self.learner.count(tokens, label, change)
+        lessons, with_facts, examples, _ = self.taught
+        if tokens.of_view(FACTS):
+            with_facts = with_facts.counting(label, change)
+        self._take(Taught(lessons.counting(label, change), with_facts, examples, calibration))
+
+    def _insist(self, tokens: Tokens, sign: float, wanted: float) -> None:
+        for margin in _RETRY_MARGINS:
+            if sign * self.line.log_odds(math.fsum(self.learner.margins(tokens))) >= wanted:
+                return
+            self.learner.update(tokens, sign, margin)
+
+    def _ensemble(self, tokens: Tokens) -> Score:
+        margins = self.learner.margins(tokens)
+        log_odds = self.line.log_odds(math.fsum(margins)) + self._from_imports(tokens)
+        return Score(log_odds, margins, None, tokens)
 
     def _from_imports(self, tokens: Tokens) -> float:
         if not any(self.imported):
@@ -166,13 +221,21 @@ class Model:
 
     def _robinson_f(self, tokens: Tokens) -> list[float]:
         """Return f for the "words" view and then the "phrases" view."""
-        slots = tokens.of_view(PHRASES)
-        phrases = self._counts(slots, HAM), self._counts(slots, SPAM), *self.lessons
+        # Before the first lesson, the phrases are the starter set's, which is for the ensemble.
+        slots = tokens.of_view(PHRASES) if any(self.lessons) else ()
+        phrases = self._counts(slots, HAM), self._counts(slots, SPAM), *self.taught.seen_by(PHRASES)
         return robinson.probabilities(*self._word_counts(tokens)) + robinson.probabilities(*phrases)
 
 
-def _insist(learner: Learner, tokens: Tokens, sign: float, wanted: float) -> None:
-    for margin in _RETRY_MARGINS:
-        if sign * math.fsum(learner.margins(tokens)) >= wanted:
-            return
-        learner.update(tokens, sign, margin)
+def _sign(label: int) -> float:
+    return 1.0 if label == SPAM else -1.0
+
+
+def _learn_starter_set() -> tuple[Table, Taught]:
+    table, seen = empty_table(SLOTS * COLUMNS), _NOTHING
+    for excerpt, label in starter.shuffled():
+        tokens, learner = tokenize(excerpt), Learner(table, dict.fromkeys(_TEXT_VIEWS, seen))
+        learner.update(tokens, _sign(label), USUAL_MARGIN)
+        learner.count(tokens, label, 1)
+        seen = seen.counting(label, 1)
+    return table, Taught(examples=seen)

@@ -144,6 +144,8 @@ class _Tokenizer:
                 self.add_grams(data[start:end], start)
             elif kind == "shapes":
                 self.add_shapes(data[start:end], start)
+            elif kind == "notes":
+                self.add_notes(sections[first], start)
             elif kind == "phrases":  # which follows "words", and pairs up the words of its text
                 self.add_pairs(text_words)
             else:

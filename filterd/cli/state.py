@@ -30,7 +30,7 @@ def version(_: Context) -> None:
 
 
 def status(context: Context) -> None:
-    settings, found = context.settings, read_status(context.store)
+    settings, found = context.settings, read_status(context.store, context.on_demand.standing())
     if context.arguments.json:
         say_json(found.as_json() | {"classifier": settings.classifier, "compiled": IS_COMPILED})
         return
@@ -85,7 +85,7 @@ def restore(context: Context) -> None:
         context.arguments.file, context.store.database, replace=context.arguments.replace
     )
     context.learning.table.latest()
-    found = read_status(context.store)
+    found = read_status(context.store, context.on_demand.standing())
     say(f"Restored {found.lessons} and {found.held - kept} quarantined messages.")
     if kept:
         say(f"Kept the {kept} messages that were in quarantine already.")

@@ -75,7 +75,7 @@ def teach_mailboxes(context: Context, lessons: Iterable[Lesson]) -> None:
     for lesson, outcome in context.learning.teach_in_bulk(lessons):
         counts[outcome] += 1
         counts[lesson.label] += outcome in ("learned", "relabelled")
-    totals = context.learning.table.latest().totals
+    standing = context.learning.table.latest().standing(context.settings.classifier)
     say(
         f"Learned {counts['ham']} ham and {counts['spam']} spam"
         f" ({counts['relabelled']} relabelled); {counts['known']} already known."
@@ -87,7 +87,7 @@ def teach_mailboxes(context: Context, lessons: Iterable[Lesson]) -> None:
         )
     if counts["waiting"]:
         _say_what_waits(context)
-    say(f"In all: {totals}. {training.describe(totals)}")
+    say(f"In all: {standing.totals}. {training.describe(standing)}")
 
 
 def _check_labels(context: Context, ham: list[Lesson], spam: list[Lesson]) -> None:
@@ -110,7 +110,7 @@ def _check_labels(context: Context, ham: list[Lesson], spam: list[Lesson]) -> No
 def _looks_opposite(context: Context, sample: list[Lesson]) -> bool:
     # A message that was taught before is being corrected on purpose.
     new = [x for x in sample if not context.learning.label_of(x.data)]
-    if len(new) < _SAMPLE_AT_LEAST:
+    if len(new) < _SAMPLE_AT_LEAST or not all(context.on_demand.standing().totals):
         return False
     decide = context.on_demand.scorer().decide_excerpt
     opposite = sum(decide(x.excerpt).verdict not in (x.label, "unsure") for x in new)

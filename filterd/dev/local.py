@@ -2,34 +2,20 @@
 
 import asyncio
 import threading
-from collections.abc import Iterator
 from functools import partial
-from importlib.resources import files
 from typing import Self
 
 from filterd.address import Address
-from filterd.classify.layout import LABELS
 from filterd.daemon import children, listeners
 from filterd.daemon.maintenance import POLL_SECONDS, Maintenance
 from filterd.dev.answers import Answer
 from filterd.dev.inbox import DevProxy, ImplicitTlsProxy
 from filterd.errors import SettingsError
-from filterd.learning.lesson import Lesson
 from filterd.pipeline.counters import Counters
 from filterd.pipeline.pipeline import Pipeline
 from filterd.settings import Settings
 from filterd.store.store import Store
 from filterd.web.preview import Shown
-
-
-def sample_lessons() -> Iterator[Lesson]:
-    """Each paragraph of a sample file is a subject line and a body."""
-    for label in LABELS:
-        text = files("filterd.dev").joinpath("samples", f"{label}.txt").read_text("utf-8")
-        for sample in text.strip().split("\n\n"):
-            subject, _, body = sample.partition("\n")
-            data = f"Subject: {subject}\n\n{body}".encode()
-            yield Lesson.read(label, data, "sample", way="dev")
 
 
 class LocalRelay:
@@ -76,8 +62,6 @@ class LocalRelay:
         ]
 
     def __enter__(self) -> Self:
-        if not self.store.lessons.position().seq:
-            list(self.pipeline.learning.teach_all(sample_lessons()))
         self.pipeline.learning.table.catch_up()
         self._loop, self._stopping = asyncio.new_event_loop(), asyncio.Event()
         for thread in self._threads:

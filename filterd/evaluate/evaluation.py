@@ -46,7 +46,7 @@ class Evaluation:
     def test(self, lesson: Lesson) -> Result:
         label, excerpt, source, *_ = lesson
         self._snapshot = self._trainer.advance(self._snapshot)
-        content = self._scorer._score_excerpt(excerpt)
+        content = self._scorer.score_or_raise(excerpt)
         # A result must not keep the message's text alive, nor the table through the clues.
         content = content._replace(excerpt=Excerpt(notes=excerpt.notes), clues=list)
         decision = decide(content, NO_FACTS, self._thresholds)

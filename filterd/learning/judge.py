@@ -1,11 +1,10 @@
 """How a user's report stands to what the token table says of its message."""
 
-import copy
 from statistics import median
 
 from filterd.classify import odds
 from filterd.classify.layout import HAM, SPAM
-from filterd.classify.model import Model, empty_table
+from filterd.classify.model import Model
 from filterd.mail.excerpt import Excerpt
 from filterd.settings import Settings
 from filterd.store.lesson_search import Stance
@@ -96,9 +95,7 @@ class Judge:
     def _catch_up(self) -> None:
         # Reports are learned on a copy, since other threads score with the shared model.
         if self._unlearned and self._model is self._shared_model:
-            self._model = copy.copy(self._shared_model)
-            self._model.table = empty_table(len(self._shared_model.table))
-            self._model.table[:] = self._shared_model.table
+            self._model = self._shared_model.copy()
         for report, label in self._unlearned:
             others = self._known(1 - label)
             rehearsed = others[sum(self._model.lessons) % len(others)] if others else None

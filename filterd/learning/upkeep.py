@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from filterd import log
-from filterd.classify.layout import Totals
+from filterd.classify.layout import Classifier, Totals
 from filterd.errors import UnavailableError
 from filterd.learning.token_table import CannotPublishError, TokenTable
 from filterd.policy import training
@@ -60,7 +60,7 @@ class TableUpkeep:
         self._derivation: _Derivation | None = None
         self._claim: BinaryIO | None = None
 
-    def update(self) -> None:
+    def update(self, classifier: Classifier = "ensemble") -> None:
         """Publish a new table if there are new lessons. Call it several times a second."""
         self._claim = self._claim or self._table.claim_derivations()
         seq, before = self._lessons.position().seq, self._last_seq
@@ -79,7 +79,8 @@ class TableUpkeep:
         model = self._table.current()
         if model and model.totals != self._totals:
             totals = self._totals = model.totals
-            log.event("training", ham=totals.ham, spam=totals.spam, state=training.describe(totals))
+            state = training.describe(model.standing(classifier))
+            log.event("training", ham=totals.ham, spam=totals.spam, state=state)
 
     def _publish_unless_failing(self, may_derive: bool) -> None:
         """After a failure, wait twice as long each time, or until the disk has more room."""

@@ -6,6 +6,7 @@ from filterd.checks.facts import Facts
 from filterd.checks.findings import Findings
 from filterd.classify import evidence
 from filterd.classify.evidence import Evidence
+from filterd.classify.standing import Standing
 from filterd.learning.learning import Learning
 from filterd.learning.lesson import Lesson, Outcome
 from filterd.mail.excerpt import Excerpt
@@ -49,6 +50,9 @@ class OnDemand:
         model = self._learning.table.latest(provisional=True)
         return Scorer(self._settings, lambda: model)
 
+    def standing(self) -> Standing:
+        return self._learning.table.latest(provisional=True).standing(self._settings.classifier)
+
     def correct(self, lesson: Lesson) -> Correction:
         """Teach one message, and show what that changed."""
         lesson = self._learning.with_facts(lesson)
@@ -64,5 +68,5 @@ class OnDemand:
         model, facts = self._learning.table.latest(provisional=True), Facts(findings=findings)
         excerpt = excerpt._replace(facts=facts.tokens)
         decision = Scorer(self._settings, lambda: model).decide_excerpt(excerpt, facts)
-        found = evidence.gather(model, excerpt._replace(facts=b""), self._settings.classifier)
+        found = evidence.gather(model, excerpt, self._settings.classifier)
         return Explanation(decision, found, findings.in_words() if findings else [])

@@ -52,7 +52,7 @@ class Scorer:
         if facts:
             excerpt = excerpt._replace(facts=facts)
         try:
-            return self._score_excerpt(excerpt)
+            return self.score_or_raise(excerpt)
         except Exception as error:
             self._on_failure(error)
             return ContentScore(excerpt, missing="error")
@@ -68,12 +68,12 @@ class Scorer:
             return list(map(self.decide, messages))
 
     def decide_excerpt(self, excerpt: Excerpt, facts: Facts = NO_FACTS) -> Decision:
-        return decide(self._score_excerpt(excerpt), facts, self._thresholds)
+        return decide(self.score_or_raise(excerpt), facts, self._thresholds)
 
-    def _score_excerpt(self, excerpt: Excerpt) -> ContentScore:
+    def score_or_raise(self, excerpt: Excerpt) -> ContentScore:
         model = self._model()
         if model is None:
             return ContentScore(excerpt, missing="rebuilding")
         score = model.score(excerpt, self._classifier)
         clues = partial(evidence.brief, model, excerpt, score, self._classifier)
-        return ContentScore(excerpt, score.log_odds, model.totals, None, clues)
+        return ContentScore(excerpt, score.log_odds, model.standing(self._classifier), None, clues)

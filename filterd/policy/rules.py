@@ -8,9 +8,8 @@ from typing import Literal, NamedTuple
 from filterd.checks.facts import Facts
 from filterd.classify import odds
 from filterd.classify.clue import PlainClue
-from filterd.classify.layout import Totals
+from filterd.classify.standing import Standing
 from filterd.mail.excerpt import Excerpt
-from filterd.policy import training
 from filterd.policy.decision import Action, Decision, Verdict
 from filterd.settings import Thresholds
 
@@ -24,7 +23,7 @@ class ContentScore(NamedTuple):
 
     excerpt: Excerpt
     log_odds: float = 0.0
-    totals: Totals = Totals()  # how many messages the table has learned
+    standing: Standing = Standing()  # how far the score can be trusted
     missing: Literal["error", "rebuilding"] | None = None  # why there is no score
     clues: Callable[[], list[PlainClue]] = list  # works out the strongest evidence
 
@@ -35,7 +34,7 @@ def decide(score: ContentScore, facts: Facts, thresholds: Thresholds) -> Decisio
     if excerpt.is_gtube:
         action = _action(math.inf, thresholds)
         return Decision(1.0, "spam", "", action, thresholds.spam, excerpt, math.inf)
-    leans = facts.contact and not score.missing and all(score.totals)
+    leans = facts.contact and not score.missing and score.standing.stage != "untrained"
     if leans:
         score = score._replace(log_odds=score.log_odds - CORRESPONDENT_LEAN)
     decision = _by_score(score, thresholds)
@@ -59,31 +58,21 @@ def decide(score: ContentScore, facts: Facts, thresholds: Thresholds) -> Decisio
 
 
 def _by_score(score: ContentScore, thresholds: Thresholds) -> Decision:
-    excerpt, log_odds, totals, missing, _ = score
-    if missing:
-        return Decision(0.5, "unsure", missing, "deliver", thresholds.spam, excerpt)
-    verdict, reason, due = _verdict(log_odds, totals, thresholds)
-    held_back = None if due == "deliver" or training.is_trained(totals) else due
+    excerpt, log_odds, standing, missing, _ = score
+    if missing or standing.stage == "untrained":
+        reason = missing or f"untrained: {standing.totals}"
+        return Decision(0.5, "unsure", reason, "deliver", thresholds.spam, excerpt)
+    verdict, due = _verdict(log_odds, thresholds), _action(log_odds, thresholds)
+    held_back = None if due == "deliver" or standing.stage == "trained" else due
     action = "deliver" if held_back else due
     indicator = odds.probability(log_odds)
-    return Decision(
-        indicator, verdict, reason, action, thresholds.spam, excerpt, log_odds, held_back
-    )
+    return Decision(indicator, verdict, "", action, thresholds.spam, excerpt, log_odds, held_back)
 
 
-def _verdict(score: float, totals: Totals, thresholds: Thresholds) -> tuple[Verdict, str, Action]:
-    if not all(totals):
-        return "unsure", f"untrained: {totals}", "deliver"
-    unsure, spam = _log_odds(thresholds.unsure), _log_odds(thresholds.spam)
-    few, lopsided = training.margins(totals)
-    at_least = score - few - lopsided
-    if at_least >= spam:
-        return "spam", "", _action(at_least, thresholds)
-    if score + few < unsure:
-        return "ham", "", "deliver"
-    if unsure <= score < spam:
-        return "unsure", "", "deliver"
-    return "unsure", f"{'few' if few else 'uneven'} lessons: {totals}", "deliver"
+def _verdict(score: float, thresholds: Thresholds) -> Verdict:
+    if score >= _log_odds(thresholds.spam):
+        return "spam"
+    return "ham" if score < _log_odds(thresholds.unsure) else "unsure"
 
 
 def _action(score: float, thresholds: Thresholds) -> Action:

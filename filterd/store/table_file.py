@@ -13,7 +13,7 @@ import msgspec
 import xxhash
 
 from filterd.classify.layout import COLUMNS, SLOTS, TOKENIZER_VERSION, WORD_SLOTS, Totals
-from filterd.classify.model import Model
+from filterd.classify.model import Model, Taught
 from filterd.store.files import replacing
 from filterd.store.lessons import Position
 
@@ -33,16 +33,15 @@ class DamagedTableError(Exception):
 class _Header(msgspec.Struct):
     tokenizer: int
     position: Position
-    lessons: Totals
+    taught: Taught
     imported: Totals
 
 
 def write(path: Path, snapshot: Snapshot) -> None:
     model, position = snapshot
-    header = _Header(TOKENIZER_VERSION, position, model.lessons, model.imported)
+    header = _Header(TOKENIZER_VERSION, position, model.taught, model.imported)
     pieces = [memoryview(msgspec.json.encode(header).ljust(_HEADER_END - _CHECKSUM_SIZE))]
-    if any(model.lessons):
-        pieces.append(model.table.cast("B"))
+    pieces.append(model.table.cast("B"))
     if any(model.imported):
         pieces.append(model.imported_table.cast("B"))
     checksum = xxhash.xxh3_64()
@@ -66,8 +65,7 @@ def read(path: Path) -> Snapshot:
     header = msgspec.convert(document, _Header)
     values = memoryview(data)[_HEADER_END:].cast("f")
     model = Model(
-        values[: SLOTS * COLUMNS] if any(header.lessons) else None,
-        header.lessons,
+        (values[: SLOTS * COLUMNS], header.taught),
         values[-2 * WORD_SLOTS :] if any(header.imported) else None,
         header.imported,
     )

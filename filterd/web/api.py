@@ -19,7 +19,6 @@ from filterd.mail.mailbox import one_message
 from filterd.mail.scan import Data
 from filterd.mail.spool import Spool, TooLargeError
 from filterd.mail.text import decode
-from filterd.status import read_status
 from filterd.store.held import addresses
 from filterd.store.tallies import this_hour
 from filterd.web.bulk import act_on_all
@@ -74,7 +73,7 @@ def _parsed(body: Data, kind: type[T]) -> T:
 
 def _status(console: Console, *_: object) -> object:
     tallies = console.store.tallies.since(this_hour() - 23)
-    return read_status(console.store).as_json() | {"tallies": [t._asdict() for t in tallies]}
+    return console.status().as_json() | {"tallies": [t._asdict() for t in tallies]}
 
 
 def _list(console: Console, request: Request, _: Data) -> object:

@@ -19,6 +19,7 @@ from filterd.mail.scan import Data
 from filterd.mail.spool import Spool
 from filterd.pipeline.on_demand import Correction, Explanation, OnDemand
 from filterd.pipeline.pipeline import Pipeline
+from filterd.status import Status, read_status
 from filterd.store.held import Held, addresses
 from filterd.store.quarantine import Deleted
 from filterd.web.downloads import decoded_pieces, download, unload
@@ -69,6 +70,9 @@ class Console:
                 return held, spool.read()
         # The disk is full, which is just when somebody will look for mail to delete.
         return held, quarantine.content(held)
+
+    def status(self) -> Status:
+        return read_status(self.store, OnDemand(self.pipeline.settings, self.learning).standing())
 
     def explain(self, data: Data, message_id: str = "") -> Explanation:
         return OnDemand(self.pipeline.settings, self.learning).explain_message(data, message_id)

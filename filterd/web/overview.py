@@ -10,7 +10,6 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from filterd.policy.decision import VERDICTS
-from filterd.status import read_status
 from filterd.store.tallies import BINS, Tally, this_hour
 from filterd.web import charts
 from filterd.web.console import console_of
@@ -37,7 +36,7 @@ def _overview(request: Request) -> Response:
         request,
         "overview.html",
         here="/overview",
-        status=read_status(console.store),
+        status=console.status(),
         period=period,
         thresholds=msgspec.structs.asdict(thresholds),
         totals={verdict: sum(counts) for verdict, counts in by_bin.items()},

@@ -4,7 +4,6 @@ import pytest
 
 from filterd.classify import evidence
 from filterd.classify.layout import CLASSIFIERS, PHRASES, WORDS
-from filterd.classify.learner import Learner
 from filterd.classify.model import Model
 from filterd.classify.tokens import locate, name_slots
 from filterd.mail.reading import read_excerpt
@@ -30,7 +29,7 @@ def test_tokens_are_named_and_ranked_as_in_the_full_account(model, data):
     # A pair that joins the subject to the text is in neither.
     assert named.items() >= {s: x for s, x in texts.items() if b"\xff" not in x}.items()
 
-    learner = Learner(model.table, model.lessons)
+    learner = model.learner
     shares = learner.shares(tokens)[: tokens.bounds[WORDS + 1]]
     expected = sorted(filter(None, map(abs, shares)), reverse=True)[:5]
     found = learner.strongest(tokens, WORDS, 5)
@@ -41,6 +40,6 @@ def test_tokens_are_named_and_ranked_as_in_the_full_account(model, data):
 def test_each_classifier_gives_words_of_the_message(model, classifier):
     excerpt = read_excerpt(SPAM)
     clues = evidence.brief(model, excerpt, model.score(excerpt, classifier), classifier)
-    words = {text: pull for place, text, pull in clues if place != "view"}
+    words = {text: pull for place, text, pull in clues if place != "view" and text[0] != "("}
     assert sum(words.values()) > 0
     assert all(word.encode() in excerpt.pack() for word in words)

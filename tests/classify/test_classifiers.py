@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from filterd.classify import evidence, measures, naive_bayes, odds, robinson
-from filterd.classify.layout import CLASSIFIERS, LABELS, TOKENIZER_VERSION
+from filterd.classify import evidence, measures, naive_bayes, odds, robinson, starter
+from filterd.classify.layout import CLASSIFIERS, COLUMNS, SLOTS, TOKENIZER_VERSION
 from filterd.classify.layout import SPAM as SPAM_COLUMN
-from filterd.classify.model import Model
+from filterd.classify.model import Model, Taught, empty_table
 from filterd.classify.tokens import tokenize
-from filterd.dev.local import sample_lessons
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.reading import read_excerpt
 from tests.support.mail import HAM, SPAM, message
@@ -51,13 +50,13 @@ def test_naive_bayes_counts_an_unseen_word_against_its_class():
 
 @pytest.mark.parametrize("classifier", CLASSIFIERS)
 def test_each_classifier_ranks_mail_that_it_has_not_seen(classifier):
-    """Each sample is written on its own, so the two halves share only ordinary words."""
-    lessons = sorted(sample_lessons(), key=lambda lesson: lesson.identity)
-    model, scores = Model(), ([], [])
-    for lesson in lessons[::2]:
-        model.learn(lesson.excerpt, LABELS.index(lesson.label), None)
-    for lesson in lessons[1::2]:
-        scores[lesson.label == "spam"].append(model.score(lesson.excerpt, classifier).log_odds)
+    """Each example is written on its own, so the two halves share only ordinary words."""
+    examples = starter.shuffled()
+    model, scores = Model((empty_table(SLOTS * COLUMNS), Taught())), ([], [])
+    for excerpt, label in examples[::2]:
+        model.learn(excerpt, label, None)
+    for excerpt, label in examples[1::2]:
+        scores[label].append(model.score(excerpt, classifier).log_odds)
     assert measures.roc_error(*map(np.array, scores)) < 10  # chance gives 50
 
 
@@ -69,7 +68,7 @@ def test_tokens_change_only_with_the_tokenizer_version():
     model = Model()
     model.learn(excerpt, SPAM_COLUMN, excerpt._replace(text=b"other words"))
     pinned = zlib.crc32(tokenize(excerpt).slots), zlib.crc32(model.table)
-    assert (TOKENIZER_VERSION, *pinned) == (2, 547692299, 2001833361)
+    assert (TOKENIZER_VERSION, *pinned) == (3, 547692299, 1743610967)
 
 
 def test_evidence_adds_up_to_the_score(trained):

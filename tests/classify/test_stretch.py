@@ -2,25 +2,22 @@
 
 import pytest
 
-from filterd.classify import evidence
+from filterd.classify import evidence, starter
 from filterd.classify.layout import HAM, LABELS
 from filterd.classify.model import Model
-from filterd.dev.local import sample_lessons
 from filterd.mail.reading import read_excerpt
 
-SAMPLES = sorted(sample_lessons(), key=lambda lesson: lesson.identity)
-PITCH, FILLER = (
-    " ".join(lesson.excerpt.text.decode() for lesson in SAMPLES if lesson.label == label)
-    for label in ("spam", "ham")
-)
+SAMPLES = [starter.examples(label)[:40] for label in LABELS]
+FILLER, PITCH = (" ".join(x.text.decode() for x in own) for own in SAMPLES)
 PITCH = PITCH[:900]
 
 
 @pytest.fixture
 def model():
     model = Model()
-    for lesson in SAMPLES:
-        model.learn(lesson.excerpt, LABELS.index(lesson.label), None)
+    for pair in zip(*SAMPLES, strict=True):
+        for label, excerpt in enumerate(pair):
+            model.learn(excerpt, label, None)
     return model
 
 

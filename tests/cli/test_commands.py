@@ -8,6 +8,8 @@ import time
 
 import pytest
 
+from filterd.classify.model import Model
+from filterd.mail.reading import read_excerpt
 from tests.support.mail import HAM, SPAM, gtube, made_up, mbox, message, write_mbox
 from tests.support.system import ROOT, need, run
 
@@ -128,7 +130,8 @@ def test_eval_scores_then_learns_in_a_throwaway_store(site, folder, mailboxes):
     (summary,) = site.json("eval", folder / "index", *outputs)
     rows = [line.split("\t") for line in (folder / "scores").read_text().splitlines()]
     assert [label for label, _ in rows] == [line.split()[0] for line in lines]
-    assert float(rows[0][1]) == 0
+    untaught = Model().score(read_excerpt(made_up("ham", 0)), "ensemble")
+    assert float(rows[0][1]) == pytest.approx(untaught.log_odds)
     assert summary["mistakes"][0]["source"].endswith("m 100")
     assert 0 < summary["roc_error"] < 5
     page = (folder / "report.html").read_text()
@@ -286,4 +289,4 @@ def test_no_home_is_needed_besides_the_state_directory(as_homeless):
     done = as_homeless("-m", "filterd", "train", "--ham", "ham", STATE_DIRECTORY="own/state")
     assert (done.stderr, "Learned 5 ham" in done.stdout) == ("", True)
     done = as_homeless("-c", "import filterd.api as a; print(a.Filter('own/state').score('Hi'))")
-    assert "untrained: 5 ham" in done.stdout
+    assert (done.stderr, done.stdout.startswith("Score(indicator=0.")) == ("", True)

@@ -7,7 +7,8 @@ import tomllib
 import pytest
 
 from filterd.classify import odds
-from filterd.classify.layout import LABELS, Totals
+from filterd.classify.layout import LABELS
+from filterd.classify.standing import Standing
 from filterd.evaluate.evaluation import Evaluation, Result
 from filterd.evaluate.summary import summarize, total
 from filterd.evaluate.thresholds import advise
@@ -111,7 +112,9 @@ def test_reject_is_not_suggested_where_it_would_bounce(scored):
 
 def test_an_action_that_is_held_back_counts_as_taken(scored):
     (early,) = scored("ham", [0.5])
-    early = early._replace(content=early.content._replace(log_odds=40, totals=Totals(5, 5)))
+    early = early._replace(
+        content=early.content._replace(log_odds=40, standing=Standing("learning"))
+    )
     results = [early, *scored("ham", [0.1] * 3000), *scored("spam", [0.9999] * 100)]
     assert advise(results, 0.1, BEFORE_QUEUE).thresholds.quarantine is None
 

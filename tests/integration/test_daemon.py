@@ -115,11 +115,11 @@ def test_a_reload_does_not_wait_for_busy_children(trained, sink):
     assert trained.events("process-replaced") == []
 
 
-def test_serve_does_not_use_the_samples(site, sink):
+def test_serve_starts_from_the_starter_set_with_no_lessons(site, sink):
     site.start_dev().stop()
     send(site.start().port, SPAM)
     verdict = values(sink.deliveries[0].data, "X-Spam-Indicator-Verdict")
-    assert verdict == ["unsure (untrained: 0 ham, 0 spam)"]
+    assert (verdict, site.lessons()) == (["spam"], {"ham": 0, "spam": 0})
     assert oct(site.state.stat().st_mode & 0o777) == "0o700"
 
 
@@ -188,7 +188,7 @@ def test_it_runs_within_the_units_sandbox(site, sink, folder, mailboxes):
     send(site.port, SPAM)
     assert site.api("/train?label=spam", SPAM)["outcome"] == "learned"
     (held,) = site.api("/messages")["messages"]
-    assert site.http(f"/messages/{held['id']}/preview").body == b"<!doctype html>"
+    assert site.http(f"/messages/{held['id']}/preview").body.startswith(b"<!doctype html>")
     os.kill(int(site.events("ready")[0]["pid"]), signal.SIGTERM)
     assert site.process.wait(30) == 0
 

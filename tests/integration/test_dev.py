@@ -189,7 +189,7 @@ def test_the_plugin_loads_nothing_in_runs_that_do_not_use_it(folder):
 
 def test_the_python_api(site):
     with Filter(site.state) as spam_filter:
-        assert spam_filter.score(SPAM) == (0.5, "unsure", "untrained: 0 ham, 0 spam")
+        assert spam_filter.score(SPAM)[1:] == ("spam", "")
         ham, spam = ([made_up(label, n) for n in range(100)] for label in ("ham", "spam"))
         assert spam_filter.train(ham=ham, spam=spam) == 200
         assert spam_filter.train(ham=ham[0]) == 0

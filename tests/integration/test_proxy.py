@@ -316,8 +316,8 @@ def test_reject_and_quarantine(trained, sink):
     assert trained.held() == []
 
 
-def test_actions_wait_for_100_lessons_of_each_class_but_gtube_does_not(site, sink, mailboxes):
-    site.configure(STRICT | {"lessons.keep": 99}).run("train", *mailboxes)
+def test_actions_wait_for_measured_confidence_but_gtube_does_not(site, sink, mailboxes):
+    site.configure(STRICT | {"lessons.keep": 59}).run("train", *mailboxes)
     assert "held back" in site.run("status")
     site.start()
     send(site.port, SPAM)

@@ -16,16 +16,24 @@ def scores(site):
     return [row["indicator"] for row in site.json("score", "-", stdin=PROBES)]
 
 
-def test_with_one_class_or_none_the_verdict_is_unsure(site):
+def test_until_both_classes_are_taught_the_starter_set_tags_but_never_holds(site):
+    site.configure({"thresholds.quarantine": 0.95})
+    for taught in range(2):
+        assert site.lessons() == {"ham": 0, "spam": taught}
+        found = [site.score(data) for data in (HAM, made_up("spam", 99))]
+        assert [(x["verdict"], x["action"]) for x in found] == [
+            ("ham", "deliver"),
+            ("spam", "deliver"),
+        ]
+        assert "starter set" in site.run("status")
+        site.run("train", "--spam", "-", stdin=SPAM)
+
+
+def test_the_other_classifiers_have_no_starter_set(site):
+    site.configure({"classifier": "robinson"})
     assert site.score(SPAM)["verdict"] == "unsure (untrained: 0 ham, 0 spam)"
     site.run("train", "--spam", "-", stdin=SPAM)
     assert site.score(HAM)["verdict"] == "unsure (untrained: 0 ham, 1 spam)"
-
-
-def test_with_few_lessons_it_does_not_guess(site):
-    site.run("train", "--spam", "-", stdin=mbox(made_up("spam", n) for n in range(40)))
-    site.run("train", "--ham", "-", stdin=HAM)
-    assert site.score(made_up("spam", 99))["verdict"] == "unsure (few lessons: 1 ham, 40 spam)"
 
 
 def test_a_correction_lands_repeats_do_nothing_and_the_other_label_replaces(stored, mailboxes):
@@ -158,14 +166,14 @@ def import_tables(site, change=str.encode):
 
 @pytest.mark.parametrize("classifier", ["naive-bayes", "robinson", "ensemble"])
 def test_imports_classify_and_survive_a_rebuild(stored, classifier):
-    stored.configure({"classifier": classifier})
+    untaught = stored.configure({"classifier": classifier}).score(SPAM)
     before = import_tables(stored)
     assert [row["verdict"] for row in before] == ["spam", "ham"]
     stored.run("rebuild")
     assert import_tables(stored) == before
     assert stored.json("status")[0]["imported"] == {"ham": 200, "spam": 200}
     stored.run("forget", "--imports")
-    assert stored.score(SPAM)["verdict"].startswith("unsure (untrained")
+    assert stored.score(SPAM) == untaught
 
 
 @pytest.mark.parametrize(

@@ -21,9 +21,9 @@ def cpu_seconds(data):
 @pytest.mark.parametrize("make", CRAFTED.values(), ids=CRAFTED)
 def test_ten_times_the_size_takes_far_less_than_a_hundred_times_as_long(make):
     small, large = make(30_000), make(300_000)
-    # The second try makes up for a busy machine, and the constant for sizes that cost nothing.
-    allowed = 30 * len(large) / len(small) / 10 * cpu_seconds(small) + 0.02
-    assert cpu_seconds(large) < allowed or cpu_seconds(large) < allowed
+    # Further tries make up for a busy machine, and the constant for sizes that cost nothing.
+    factor = 3 * len(large) / len(small)
+    assert any(cpu_seconds(large) < factor * cpu_seconds(small) + 0.02 for _ in range(4))
 
 
 def test_long_texts_from_mail_do_not_stay_in_caches():

@@ -1,22 +1,18 @@
 """Deciding, from a score, facts and thresholds alone."""
 
-import math
-
-import pytest
-
 from filterd.checks.facts import NO_FACTS, Facts
 from filterd.classify.layout import Totals
+from filterd.classify.standing import Standing
 from filterd.mail.excerpt import GTUBE_NOTE, Excerpt
-from filterd.policy import training
 from filterd.policy.rules import ContentScore, decide
 from filterd.settings import Thresholds
 
 THRESHOLDS = Thresholds(quarantine=0.99, reject=0.9999)
-TRAINED = Totals(200, 200)
+TRAINED = Standing("trained", Totals(200, 200))
 
 
-def said(log_odds=0.0, totals=TRAINED, facts=NO_FACTS, missing=None, notes=b""):
-    score = ContentScore(Excerpt(notes=notes), log_odds, totals, missing)
+def said(log_odds=0.0, facts=NO_FACTS, missing=None, notes=b""):
+    score = ContentScore(Excerpt(notes=notes), log_odds, TRAINED, missing)
     decision = decide(score, facts, THRESHOLDS)
     return f"{decision.action}: {decision.verdict_text}"
 
@@ -31,9 +27,10 @@ def test_each_threshold_in_turn():
     ]
 
 
-def test_actions_wait_for_enough_lessons():
-    decision = decide(ContentScore(Excerpt(), 20, Totals(99, 99)), NO_FACTS, THRESHOLDS)
-    assert (decision.verdict, decision.action, decision.held_back) == ("spam", "deliver", "reject")
+def test_actions_wait_for_measured_confidence():
+    for stage in ("starter set", "learning"):
+        found = decide(ContentScore(Excerpt(), 20, Standing(stage)), NO_FACTS, THRESHOLDS)
+        assert (found.verdict, found.action, found.held_back) == ("spam", "deliver", "reject")
 
 
 def test_gtube_beats_allow_which_beats_block_which_needs_no_score():
@@ -44,9 +41,13 @@ def test_gtube_beats_allow_which_beats_block_which_needs_no_score():
     assert said(missing="rebuilding") == "deliver: unsure (rebuilding)"
 
 
-def test_spam_heavy_lessons_raise_the_threshold_up_to_a_limit():
-    margins = [training.margins(Totals(200, n))[1] for n in (100, 200, 400, 9000, 90_000)]
-    assert margins == [0, 0, pytest.approx(1.8 * math.log(2)), 3.3, 3.3]
+def test_the_verdict_follows_the_indicator_at_any_mix_of_lessons():
+    for totals in (Totals(1, 1), Totals(20, 9000), Totals(9000, 20)):
+        for score in range(-40, 60):
+            content = ContentScore(Excerpt(), score / 10, Standing("learning", totals))
+            found = decide(content, NO_FACTS, THRESHOLDS)
+            assert (found.verdict == "spam") == (found.indicator >= THRESHOLDS.spam)
+            assert (found.verdict == "ham") == (found.indicator < THRESHOLDS.unsure)
 
 
 def test_a_reply_is_ham_whatever_its_score_unless_it_is_blocked():

@@ -3,14 +3,15 @@
 import random
 from pathlib import Path
 
-from filterd.dev.local import sample_lessons
+from filterd.classify import starter
 from filterd.mail.excerpt import GTUBE
 
 CASES = Path(__file__).parents[1] / "fixtures" / "cases"
 
-_WORDS = {"ham": [], "spam": []}
-for _lesson in sample_lessons():
-    _WORDS[_lesson.label] += _lesson.excerpt.text.decode().split()
+_WORDS = {
+    label: [word for x in starter.examples(label)[:40] for word in x.text.decode().split()]
+    for label in ("ham", "spam")
+}
 
 
 def message(body="Hello.", subject="Test", headers="", number=0):
@@ -22,7 +23,7 @@ def message(body="Hello.", subject="Test", headers="", number=0):
 
 
 def made_up(label, number, headers=""):
-    """A message of words drawn from the samples of one class."""
+    """A message of words drawn from the starter set's first examples of one class."""
     words = random.Random(f"{label}{number}").choices(_WORDS[label], k=65)
     return message(" ".join(words[5:]), " ".join(words[:5]), headers, number)
 
