@@ -33,6 +33,7 @@ class Maintenance:
         self._attempt("reports", self._collect_reports, 0)
         self._attempt("learning", self._upkeep.update, 0)
         self._attempt("events", self._log_events, _EVENT_SECONDS)
+        self._attempt("reindex", self._pipeline.store.quarantine.reindex, _EVENT_SECONDS)
         self._attempt("correspondents", self._update_correspondents, _CORRESPONDENT_SECONDS)
         self._attempt("expiry", self._expire, _EXPIRY_SECONDS)
         self._attempt("history", self._expire_history, 0)

@@ -65,6 +65,11 @@ def restore_backup(path: Path, database: Database, *, replace: bool) -> int:
     The history and the mail that is held now stay as they are. Return how much is held.
     """
     with closing(_open_copy(path)) as backup, database.transaction(), database.long_work():
+        # Mail that is only kept for an undo must not pass for held, or its backup would be skipped.
+        for table in reversed(_QUARANTINE):
+            database.run(
+                f"DELETE FROM {table} WHERE id IN (SELECT id FROM messages WHERE deleted > 0)"
+            )
         replaced = [table for table in TABLES if table not in HISTORY_TABLES]
         in_use = any(
             database.query(f"SELECT 1 FROM {t} LIMIT 1") for t in replaced if t not in _FROM_TRAFFIC

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from filterd.errors import UnavailableError
 from filterd.mail.envelope import Envelope
@@ -34,8 +35,13 @@ _MARKER = "releasing"
 _CONSOLE = "the console"  # who acts, if no user of a command does
 _UNFINISHED = "outcome unknown: the release is under way, or was cut short"
 
-# For each message, the RCPT arguments for which it was deleted.
-Deleted = dict[str, tuple[str, ...]]
+
+class Deletion(NamedTuple):
+    rcpts: tuple[str, ...]  # the RCPT arguments for which a message was deleted
+    is_kept: bool  # whether `restore` can bring it back
+
+
+Deleted = dict[str, Deletion]  # by the message's id
 
 
 class _FullError(UnavailableError):
@@ -176,7 +182,7 @@ class Quarantine:
                 self._delete_whole([held], user or _CONSOLE, may_keep)
             if user:
                 self.events.add("deleted", id=held.id, user=user)
-            return {held.id: rcpts}
+            return {held.id: Deletion(rcpts, may_keep or bool(remaining))}
 
         return self._deleting(write, undoable)
 
@@ -194,7 +200,7 @@ class Quarantine:
             )
             messages = [_held(row) for row in rows]
             self._delete_whole(messages, _CONSOLE, may_keep)
-            return {held.id: held.envelope.rcpts for held in messages}
+            return {held.id: Deletion(held.envelope.rcpts, may_keep) for held in messages}
 
         deleted: Deleted = {}
         while left:
@@ -212,7 +218,7 @@ class Quarantine:
                 rows = self._db.query(f"{query} AND claimed_until + 0 < ?", *page, time.time())
                 found = [_held(row) for row in rows]
                 for held in found:
-                    rcpts = (*held.envelope.rcpts, *deleted[held.id])
+                    rcpts = (*held.envelope.rcpts, *deleted[held.id].rcpts)
                     self._update(held.id, deleted=0, envelope=_with_rcpts(held, rcpts))
                 self._history.note([held.id for held in found], "restored", _CONSOLE)
             restored += [held.id for held in found]

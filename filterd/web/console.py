@@ -137,7 +137,7 @@ class Console:
 
 
 def _log_deleted(deleted: Deleted) -> None:
-    for message_id, rcpts in deleted.items():
+    for message_id, (rcpts, _) in deleted.items():
         log.event("deleted", id=message_id, recipients=",".join(addresses(rcpts)))
 
 

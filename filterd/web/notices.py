@@ -30,6 +30,10 @@ class Notice:
     ticked: Collection[str] | None = None  # the values of the checkboxes to show ticked
     deleted: Deleted = field(default_factory=dict)  # what an undo would restore
 
+    @property
+    def may_undo(self) -> bool:
+        return any(deletion.is_kept for deletion in self.deleted.values())
+
     @classmethod
     def of(cls, error: Exception | str) -> "Notice":
         return cls(problems=[Line(str(error))])

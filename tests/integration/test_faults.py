@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import count
 
 import psutil
 import pytest
@@ -17,6 +18,7 @@ import xxhash
 from filterd import limits, settings_file
 from filterd.daemon.listeners import allow_many_files
 from filterd.daemon.maintenance import Maintenance
+from filterd.errors import UnavailableError
 from filterd.learning.lesson import Lesson
 from filterd.pipeline.counters import Counters
 from filterd.pipeline.pipeline import Pipeline
@@ -213,6 +215,26 @@ def test_on_a_full_disk_mail_can_be_released_and_deleted_to_make_room(small_disk
     if daemon == "stopped":
         site.start()
     assert send(site.port, gtube()).startswith("250")
+
+
+def test_the_console_offers_no_undo_of_what_a_full_disk_made_it_erase(small_disk):
+    site = small_disk.with_console().start()
+    ids = [send(site.port, gtube(number)).rpartition(" ")[2] for number in range(3)]
+    eventually(lambda: (site.state / "reserve").stat().st_size == reserve.SIZE)
+
+    def delete(held_id):
+        return site.http("/messages", f"action=delete&id={held_id}".encode()).body.decode()
+
+    assert ">Undo<" in delete(ids[0])
+    fill_disk(site)
+    with site.store() as store, suppress(UnavailableError):
+        for number in count():  # uses up the room that is left in SQLite's own files
+            with store.database.transaction():
+                store.database.run("INSERT INTO tallies VALUES (?, 'ham', 0, 1)", number)
+    page = delete(ids[1])
+    assert ("Deleted: " in page, ">Undo<" in page) == (True, False)
+    with site.store() as store:
+        assert store.database.query("SELECT id FROM messages WHERE id = ?", ids[1]) == []
 
 
 def test_a_table_that_cannot_be_saved_is_tried_ever_less_often(small_disk, monkeypatch):

@@ -278,14 +278,26 @@ def test_deleted_mail_is_kept_for_an_undo_until_time_or_room_runs_out(stored):
         assert store.database.query("SELECT held_bytes FROM state") == [(size,)]
 
 
-def test_mail_of_format_1_is_indexed_anew(stored):
+def test_a_restore_brings_back_mail_that_was_only_kept_for_an_undo(stored, folder):
+    with stored.store() as store:
+        hold(store.quarantine, "a", gtube())
+        stored.run("backup", folder / "backup")
+        store.quarantine.delete("a", undoable=True)
+        stored.run("restore", folder / "backup")
+        held = store.quarantine.get("a")
+        assert (len(held.envelope.rcpts), store.quarantine.content(held)) == (3, gtube())
+        assert store.quarantine.size() == len(gtube())
+
+
+def test_the_daemon_indexes_mail_of_format_1_anew(stored):
     with stored.store() as store:
         hold(store.quarantine, "a", gtube(subject="Acme™"))
         store.database.run(
             "UPDATE messages SET subject = 'AcmeTM', search = '', author = '', lesson_identity = ''"
         )
-        store.quarantine.reindex()
-        assert [held.subject for held in store.quarantine.search("from:team")] == ["Acme™"]
+        stored.start()
+        (held,) = eventually(lambda: store.quarantine.search("from:team"))
+        assert held.subject == "Acme™"
 
 
 def test_a_command_stops_releasing_at_the_first_timeout(site, sink):
