@@ -192,6 +192,7 @@ class Digest(_Section, frozen=True):
 
 class Spamd(_Section, frozen=True):
     listen: Address = Address("127.0.0.1", 783)
+    clients: tuple[Network, ...] = _LOOPBACK
     tell: bool = False
 
 
@@ -282,8 +283,8 @@ class Settings(_Section, frozen=True):
 
     @property
     def active_proxy(self) -> Proxy | None:
-        """The proxy runs unless only the milter is given."""
-        return self.proxy or (None if self.milter else Proxy())
+        """The proxy runs unless only the milter or spamd is given."""
+        return self.proxy or (None if self.milter or self.spamd else Proxy())
 
     @property
     def checks_senders(self) -> bool:

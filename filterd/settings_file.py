@@ -12,7 +12,7 @@ import msgspec
 from filterd.address import Address, Network
 from filterd.errors import SettingsError
 from filterd.mail.text import decode
-from filterd.settings import Settings, Spamd, Thresholds
+from filterd.settings import Settings, Thresholds
 
 SYSTEM_FILE = Path("/etc/filterd/filterd.toml")
 _FIXED = (
@@ -74,10 +74,12 @@ def reloaded(old: Settings, new: Settings) -> tuple[Settings, list[str]]:
     fixed = [key for key in _FIXED if _value(old, key) != _value(new, key)]
     # Listeners stay open as they are, so their sections must stay too.
     kept = {name: getattr(old, name) for name in ("state_dir", "workers", "database")}
-    if bool(old.active_proxy) != bool(new.active_proxy) or bool(old.milter) != bool(new.milter):
-        kept |= {"proxy": old.proxy, "milter": old.milter}
+    running = [(bool(x.active_proxy), bool(x.milter), bool(x.spamd)) for x in (old, new)]
+    if running[0] != running[1]:
+        kept |= {"proxy": old.active_proxy and (new.active_proxy or old.active_proxy)}
+        kept |= {"milter": old.milter and (new.milter or old.milter)}
     kept |= {name: getattr(new, name) or getattr(old, name) for name in ("web", "digest")}
-    kept["spamd"] = new.spamd or (old.spamd and Spamd(old.spamd.listen))
+    kept["spamd"] = old.spamd and (new.spamd or msgspec.structs.replace(old.spamd, tell=False))
     try:
         merged: dict[str, Any] = msgspec.structs.asdict(new) | kept
         return Settings(**merged), fixed

@@ -12,7 +12,7 @@ from filterd.classify.terms import TermCounts, is_same_wordlist
 from filterd.learning.allowance import Allowances, oldest_that_counts
 from filterd.learning.batch import Batch
 from filterd.learning.judge import Judge
-from filterd.learning.lesson import Lesson, Outcome
+from filterd.learning.lesson import Lesson, Outcome, user_name
 from filterd.learning.review import Review, Selection
 from filterd.learning.token_table import TokenTable
 from filterd.learning.trainer import Progress
@@ -86,6 +86,14 @@ class Learning:
         """Erase the lessons on these messages. Return how many were known, and out of how many."""
         identities = set(self._identities_of(messages))
         return self._lessons.remove(identities), len(identities)
+
+    def withdraw(self, user: str, data: Data) -> bool:
+        """Undo one user's reports on a message, and tell whether there were any."""
+        (identity,) = self._identities_of([data])
+        selection = Selection(user_name(user), identity=identity)
+        if is_reported := bool(self._lessons.search.every(selection)):
+            self.review.undo(selection)
+        return is_reported
 
     def add_import(self, counts: TermCounts, source: str) -> Outcome:
         """Keep imported counts, in place of any of the same words or the same wordlist."""

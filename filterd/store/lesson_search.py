@@ -38,12 +38,16 @@ class Selection(NamedTuple):
     since: float = 0
     only_waiting: bool = False
     ids: tuple[int, ...] | None = None
+    identity: str | None = None
 
     def where(self) -> tuple[str, list[object]]:
         conditions, values = ["taught >= ?"], list[object]([self.since])
         if self.user is not None:
             conditions.append("reporter = ?")
             values.append(self.user)
+        if self.identity is not None:
+            conditions.append("identity = ?")
+            values.append(self.identity)
         if self.only_waiting:
             conditions.append("state = 'waiting'")
         if self.ids is not None:

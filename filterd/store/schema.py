@@ -119,6 +119,25 @@ _FORMAT_2 = (
     # Hashes of whom users have written to. `written` is in microseconds, and never repeats.
     "CREATE TABLE correspondents (hash BIGINT PRIMARY KEY, written BIGINT NOT NULL)",
     "CREATE INDEX correspondents_by_time ON correspondents (written)",
+    # What each user's report says of a sender or list: see `checks/settlements.py`.
+    """CREATE TABLE settlements (
+        reporter TEXT NOT NULL, identity TEXT NOT NULL, party TEXT NOT NULL, kind TEXT NOT NULL,
+        author TEXT NOT NULL, taught DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (reporter, identity))""",
+    "CREATE INDEX settlements_by_party ON settlements (party)",
+    "CREATE INDEX settlements_by_identity ON settlements (identity)",
+    # Rises with each change to them, which tells each host to copy them anew.
+    "ALTER TABLE state ADD COLUMN settled BIGINT NOT NULL DEFAULT 0",
+    # Whom each held message was addressed to, in lower case. `held_for` has the meaning.
+    """CREATE TABLE held_for (
+        id TEXT NOT NULL, recipient TEXT NOT NULL, is_held INTEGER NOT NULL,
+        is_announced INTEGER NOT NULL, PRIMARY KEY (id, recipient))""",
+    "CREATE INDEX held_for_by_recipient ON held_for (recipient)",
+    # When each address last got a digest, and when its links were last revoked.
+    """CREATE TABLE digests (
+        recipient TEXT PRIMARY KEY, sent DOUBLE PRECISION NOT NULL DEFAULT 0,
+        revoked DOUBLE PRECISION NOT NULL DEFAULT 0)""",
+    "CREATE TABLE digest_keys (secret TEXT PRIMARY KEY)",
 )
 
 MIGRATIONS: tuple[Step, ...] = (_FORMAT_1, _FORMAT_2)
@@ -137,6 +156,10 @@ TABLES = {
     "retired": ("identity", "label"),
     "format_1": ("last_seq",),
     "correspondents": ("hash",),
+    "settlements": ("reporter", "identity"),
+    "held_for": ("id", "recipient"),
+    "digests": ("recipient",),
+    "digest_keys": ("secret",),
     "imports": ("identity",),
     "messages": ("id",),
     "chunks": ("id", "number"),
