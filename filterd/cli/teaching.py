@@ -56,6 +56,9 @@ def _lessons(context: Context, labelled: Iterable[tuple[Label, Message]]) -> Ite
 
 def _correct(context: Context, lesson: Lesson) -> None:
     outcome, before, after = context.on_demand.correct(lesson)
+    if outcome == "ignored":
+        say(f"{lesson.source}: a digest of held mail, which is never learned")
+        return
     done = {"known": "already known", "waiting": "waiting for approval"}.get(outcome, outcome)
     say(
         f"{lesson.source}: {done} as {lesson.label}; before {before.indicator:.4f}"
@@ -85,6 +88,8 @@ def teach_mailboxes(context: Context, lessons: Iterable[Lesson]) -> None:
             f"Left {counts['overruled']} with the other label, which a correction gave them;"
             " to change that, train them without the rest."
         )
+    if counts["ignored"]:
+        say(f"Left out {counts['ignored']} of filterd's own digests, which are never learned.")
     if counts["waiting"]:
         _say_what_waits(context)
     say(f"In all: {standing.totals}. {training.describe(standing)}")

@@ -134,7 +134,8 @@ class Learning:
     def _insert_all(
         self, lessons: Iterable[Lesson], batch: Batch, *, in_bulk: bool
     ) -> Iterator[tuple[Lesson, str, Outcome]]:
-        find = self._identity_finder()
+        find, digests = self._identity_finder(), list[Lesson]()
+        lessons = self._without_digests(lessons, digests)
         if not self._lessons.findings.is_empty():
             lessons = map(self.with_facts, lessons)
         stream = (x._replace(identity=find(x.data, x.identity), data=b"") for x in lessons)
@@ -142,6 +143,15 @@ class Learning:
             outcomes = self._insert(page, batch, in_bulk)
             yield from zip(page, (lesson.identity for lesson in page), outcomes, strict=True)
         self._release_borne_out(batch.correctors)
+        yield from ((lesson, lesson.identity, "ignored") for lesson in digests)
+
+    def _without_digests(self, lessons: Iterable[Lesson], found: list[Lesson]) -> Iterator[Lesson]:
+        """Our own digests are full of the subjects of spam, so neither label suits them."""
+        for lesson in lessons:
+            if self._lessons.digests.is_own(lesson.data):
+                found.append(lesson._replace(data=b""))
+            else:
+                yield lesson
 
     def _insert(self, lessons: list[Lesson], batch: Batch, in_bulk: bool) -> list[Outcome]:
         excerpts = compressed(lesson.excerpt for lesson in lessons)

@@ -13,7 +13,8 @@ from filterd.mail.text import printable
 
 # Only mail in bulk can be `overruled`: a correction gave it the other label, and that stands.
 # Only a user's report can be `waiting`: it is past that user's allowance.
-Outcome: TypeAlias = Literal["learned", "relabelled", "known", "overruled", "waiting"]
+# Only a digest of held mail is `ignored`.
+Outcome: TypeAlias = Literal["learned", "relabelled", "known", "overruled", "waiting", "ignored"]
 
 
 class Lesson(NamedTuple):

@@ -91,13 +91,17 @@ class Review:
         log.event("reports-approved", user=selection.user or "-", count=approved)
         return approved
 
-    def undo(self, selection: Selection) -> Undone:
-        """Erase the selected lessons, and put back those that they replaced."""
+    def undo(self, selection: Selection, *, keep_repeats: bool = False) -> Undone:
+        """Erase the selected lessons, and put back those that they replaced.
+
+        Other users' equal reports go with lessons that are named by id, unless `keep_repeats`.
+        """
+        with_repeats = selection.ids is not None and not keep_repeats
         with self._lessons.erasing():
             records = self._search.every(selection)
             dropped = sum(record.state == "waiting" for record in records)
             forgotten = self._search.count(selection) - dropped
-            restored = self._withdraw(records, with_repeats=selection.ids is not None)
+            restored = self._withdraw(records, with_repeats=with_repeats)
             self._lessons.delete([record.seq for record in records])
         undone = Undone(forgotten, dropped, restored)
         log.event("lessons-undone", user=selection.user or "-", **undone._asdict())

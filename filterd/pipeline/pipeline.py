@@ -25,6 +25,7 @@ from filterd.pipeline.scorer import Scorer
 from filterd.policy.decision import Action, Decision
 from filterd.policy.rules import decide
 from filterd.settings import Settings
+from filterd.store.digests import may_be_digest
 from filterd.store.store import Store
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ T = TypeVar("T")
 _LARGEST_INLINE = 128 * 1024
 # So that the client has its reply within 10 seconds, however many messages wait with it.
 _STORE_SECONDS = 9
+_DIGEST_SECONDS = 2
+_DIGEST = Decision(0.0, "ham", "digest", "deliver", 1.0)
 _CLIENT_LEFT = Outcome("defer", DEFERRAL, "the client left")
 _OUTGOING = Decision(0.0, "ham", "outgoing", "deliver", 1.0)
 
@@ -86,6 +89,10 @@ class Pipeline:
         The reply is 250 only if one of those, or the quarantine, has the message.
         """
         started = time.monotonic()
+        if self.settings.digest and may_be_digest(data) and await self._is_digest(data):
+            # Like outgoing mail, it passes unchanged.
+            scan = Scan(envelope, data, Facts(is_outgoing=True), _DIGEST, started)
+            return await self._act_or_defer(scan, deliver, None)
         if self.settings.site.relays and not envelope.is_authenticated:
             envelope = await self._reading(data, self._checks.with_first_client, envelope, data)
         # Released mail may come back from an address in `site.clients`, but no user wrote it.
@@ -117,6 +124,17 @@ class Pipeline:
             kind = "store" if isinstance(error, FilterdError | OSError) else "internal"
         self.counters.count_error(kind)
         log.failure(f"{kind}-failed", error, **details)
+
+    async def _is_digest(self, data: Data) -> bool:
+        """While the database is down, a digest is filtered like any other mail."""
+        deadline = time.monotonic() + _DIGEST_SECONDS
+
+        def ask() -> bool:
+            with suppress(FilterdError), self.store.database.until(deadline):
+                return self.store.digests.is_own(data)
+            return False
+
+        return await asyncio.wrap_future(self._storing.submit(ask))
 
     async def _examine(
         self, envelope: Envelope, data: Data, started: float, *, is_outgoing: bool

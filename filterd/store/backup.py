@@ -16,8 +16,10 @@ from filterd.store.engines import Sqlite
 from filterd.store.schema import HISTORY_TABLES, TABLES
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
-_QUARANTINE = ("messages", "chunks")  # both have the message's id first
+_QUARANTINE = ("messages", "chunks", "held_for")  # all have the message's id first
 _FROM_TRAFFIC = ("tallies", "correspondents")  # a new daemon fills these by itself
+# Present rows stay, so that a restore neither breaks the links in digests nor revives revoked ones.
+_MERGED = (*HISTORY_TABLES, "digests", "digest_keys")
 _PIECE = 8 * 1024 * 1024
 
 
@@ -62,7 +64,8 @@ def write_backup(database: Database, path: Path) -> None:
 def restore_backup(path: Path, database: Database, *, replace: bool) -> int:
     """Load a backup of any format so far, wholly or not at all.
 
-    The history and the mail that is held now stay as they are. Return how much is held.
+    The history, the state of digests and the mail that is held now stay as they are.
+    Return how much is held.
     """
     with closing(_open_copy(path)) as backup, database.transaction(), database.long_work():
         # Mail that is only kept for an undo must not pass for held, or its backup would be skipped.
@@ -70,7 +73,7 @@ def restore_backup(path: Path, database: Database, *, replace: bool) -> int:
             database.run(
                 f"DELETE FROM {table} WHERE id IN (SELECT id FROM messages WHERE deleted > 0)"
             )
-        replaced = [table for table in TABLES if table not in HISTORY_TABLES]
+        replaced = [table for table in TABLES if table not in _MERGED]
         in_use = any(
             database.query(f"SELECT 1 FROM {t} LIMIT 1") for t in replaced if t not in _FROM_TRAFFIC
         )
@@ -130,7 +133,7 @@ def _copy(source: Database, target: Database, skipped_messages: Collection[str] 
         rows = source.query(f"SELECT * FROM {table} ORDER BY {columns} LIMIT {size}")
         while rows:
             wanted = [row for row in rows if row[0] not in skipped]
-            if table in HISTORY_TABLES:
+            if table in _MERGED:
                 target.insert_new(table, wanted)
             else:
                 target.run_many(f"INSERT INTO {table} VALUES ({marks(rows[0])})", wanted)

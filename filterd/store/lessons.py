@@ -12,6 +12,7 @@ from filterd.classify.terms import Term, TermCounts
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.text import printable
 from filterd.store.database import Database, marks, new_epoch
+from filterd.store.digests import Digests
 from filterd.store.findings import KeptFindings
 from filterd.store.lesson_search import AT_ONCE as AT_ONCE
 from filterd.store.lesson_search import IN_USE, REPLACED, LessonSearch, Record
@@ -59,6 +60,7 @@ class Lessons:
     def __init__(self, database: Database) -> None:
         self._db = database
         self.search = LessonSearch(database)
+        self.digests = Digests(database)
         self.findings = KeptFindings(database)
 
     def transaction(self) -> AbstractContextManager[None]:

@@ -19,6 +19,7 @@ from filterd.store.database import Database, DiskFullError, Row, marks
 from filterd.store.events import Events
 from filterd.store.files import open_private
 from filterd.store.held import Delivery, Held, HeldError, NoSuchMessageError, addresses
+from filterd.store.held_for import HeldFor
 from filterd.store.held_search import described, matching
 from filterd.store.history import History
 
@@ -32,7 +33,7 @@ _COLUMNS = (
     " refusal, envelope, unconfirmed"
 )
 _MARKER = "releasing"
-_CONSOLE = "the console"  # who acts, if no user of a command does
+_CONSOLE = "the console"  # who acts, if no user does
 _UNFINISHED = "outcome unknown: the release is under way, or was cut short"
 
 
@@ -60,6 +61,7 @@ class Quarantine:
         self._history = history
         self._state_dir = state_dir
         self.events = Events(database)
+        self.held_for = HeldFor(database)
         self.capacity = capacity
         # What of a body a search finds. None by default, as it would slow down a large quarantine.
         self.searched_body: Callable[[Data], str] = lambda _: ""
@@ -90,16 +92,16 @@ class Quarantine:
         }
         while True:
             try:
-                return self._insert(row, data)
+                return self._insert(row, envelope, data)
             except (_FullError, DiskFullError):
                 if not self._erase_deleted(time.time()):  # new mail comes before an undo
                     raise
 
     def reindex(self) -> None:
         """Describe anew some of the messages that format 1 stored, if any are left."""
-        query = f"SELECT {_COLUMNS} FROM messages WHERE lesson_identity = '' LIMIT {_AT_ONCE}"
+        query = f"SELECT {_COLUMNS} FROM messages WHERE lesson_identity = '' AND deleted + 0 = 0"
         rows = {}
-        for held in map(_held, self._db.query(query)):
+        for held in map(_held, self._db.query(f"{query} LIMIT {_AT_ONCE}")):
             with suppress(NoSuchMessageError):
                 data = self.content(held)
                 rows[held.id] = described(
@@ -107,8 +109,8 @@ class Quarantine:
                 )
         if rows:
             with self._db.transaction():
-                for message_id, row in rows.items():
-                    self._update(message_id, **row)
+                for held in self.get_all(list(rows)):  # as they are now
+                    self._set_rcpts(held, held.envelope.rcpts, **rows[held.id])
 
     def get(self, message_id: str) -> Held:
         rows = self._db.query(
@@ -117,6 +119,12 @@ class Quarantine:
         if not rows:
             raise NoSuchMessageError(message_id)
         return _held(rows[0])
+
+    def get_all(self, ids: Sequence[str]) -> list[Held]:
+        """Return those of these messages that are held, in the same order."""
+        query = f"SELECT {_COLUMNS} FROM messages WHERE id IN ({marks(ids)}) AND deleted + 0 = 0"
+        rows = {row[0]: row for row in self._db.query(query, *map(printable, ids))} if ids else {}
+        return [_held(rows[message_id]) for message_id in ids if message_id in rows]
 
     def subjects(self, ids: Sequence[str]) -> dict[str, str]:
         """Return the subjects of those of these messages that are held."""
@@ -168,14 +176,14 @@ class Quarantine:
     ) -> Deleted:
         """Delete for all recipients, or `only` for some. If `undoable`, `restore` can undo it.
 
-        `user` is who runs a command, which leaves an event for the daemon's log.
+        `user` is who runs a command, or a recipient. That leaves an event for the daemon's log.
         """
 
         def write(may_keep: bool) -> Deleted:
             held = self._get_unclaimed(message_id)
             rcpts = held.rcpts_of(only)
             if remaining := tuple(rcpt for rcpt in held.envelope.rcpts if rcpt not in rcpts):
-                self._update(held.id, envelope=_with_rcpts(held, remaining))
+                self._set_rcpts(held, remaining)
                 detail = f"for {','.join(addresses(rcpts))}"
                 self._history.note([held.id], "deleted", user or _CONSOLE, detail)
             else:
@@ -208,7 +216,7 @@ class Quarantine:
             del left[-_AT_ONCE:]
         return deleted
 
-    def restore(self, deleted: Deleted) -> list[str]:
+    def restore(self, deleted: Deleted, user: str | None = None) -> list[str]:
         """Undo a deletion, once, and return the ids of the messages that were still there."""
         ids, restored = list(deleted), []
         for start in range(0, len(ids), _AT_ONCE):
@@ -219,8 +227,10 @@ class Quarantine:
                 found = [_held(row) for row in rows]
                 for held in found:
                     rcpts = (*held.envelope.rcpts, *deleted[held.id].rcpts)
-                    self._update(held.id, deleted=0, envelope=_with_rcpts(held, rcpts))
-                self._history.note([held.id for held in found], "restored", _CONSOLE)
+                    self._set_rcpts(held, rcpts, deleted=0)
+                    if user:
+                        self.events.add("restored", id=held.id, user=user)
+                self._history.note([held.id for held in found], "restored", user or _CONSOLE)
             restored += [held.id for held in found]
         return restored
 
@@ -286,11 +296,11 @@ class Quarantine:
 
         def write() -> None:
             if remaining:
-                self._update(
-                    held.id,
+                self._set_rcpts(
+                    held,
+                    remaining,
                     claimed_until=0,
                     refusal=printable("; ".join(delivery.refusals)),
-                    envelope=_with_rcpts(held, remaining),
                     unconfirmed=json.dumps(unconfirmed),
                 )
             else:
@@ -338,7 +348,7 @@ class Quarantine:
             for held in map(_held, rows)
         )
 
-    def _insert(self, row: dict[str, object], data: Data) -> None:
+    def _insert(self, row: dict[str, object], envelope: Envelope, data: Data) -> None:
         with self._db.transaction():
             if not self._db.run(
                 "UPDATE state SET held_bytes = held_bytes + ? WHERE held_bytes + ? <= ?",
@@ -349,14 +359,22 @@ class Quarantine:
                 )
             columns, values = ", ".join(row), list(row.values())
             self._db.run(f"INSERT INTO messages ({columns}) VALUES ({marks(values)})", *values)
+            self.held_for.set(str(row["id"]), envelope.rcpts)
             # One statement for each chunk, because the timeout applies to each statement.
             for number, start in enumerate(range(0, len(data), _CHUNK)):
                 chunk = data[start : start + _CHUNK]
                 self._db.run("INSERT INTO chunks VALUES (?, ?, ?)", row["id"], number, chunk)
 
-    def _update(self, message_id: str, **columns: object) -> None:
+    def _update(self, message_id: str, **columns: object) -> int:
         changes = ", ".join(f"{name} = ?" for name in columns)
-        self._db.run(f"UPDATE messages SET {changes} WHERE id = ?", *columns.values(), message_id)
+        return self._db.run(
+            f"UPDATE messages SET {changes} WHERE id = ?", *columns.values(), message_id
+        )
+
+    def _set_rcpts(self, held: Held, rcpts: tuple[str, ...], **columns: object) -> None:
+        envelope = json.dumps(held.envelope._replace(rcpts=rcpts)._asdict())
+        if self._update(held.id, envelope=envelope, **columns):
+            self.held_for.set(held.id, rcpts)
 
     def _deleting(self, write: Callable[[bool], Deleted], undoable: bool) -> Deleted:
         """On a full disk, room matters more than an undo."""
@@ -368,7 +386,7 @@ class Quarantine:
     def _delete_whole(self, messages: list[Held], user: str, may_keep: bool) -> None:
         if may_keep:
             for held in messages:
-                self._update(held.id, deleted=time.time(), envelope=_with_rcpts(held, ()))
+                self._set_rcpts(held, (), deleted=time.time())
         else:
             self._remove(messages)
         self._history.note([held.id for held in messages], "deleted", user)
@@ -395,6 +413,7 @@ class Quarantine:
         for held in messages:
             if self._db.run("DELETE FROM messages WHERE id = ?", held.id):
                 self._db.run("DELETE FROM chunks WHERE id = ?", held.id)
+                self._db.run("DELETE FROM held_for WHERE id = ?", held.id)
                 self._db.run("UPDATE state SET held_bytes = held_bytes - ?", held.size)
 
 
@@ -403,7 +422,3 @@ def _held(row: Row) -> Held:
     fields = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(envelope).items()}
     last = Envelope(**fields), tuple(json.loads(unconfirmed))  # type: ignore[arg-type]
     return Held._make([*plain, bool(forwarded), refusal, *last])
-
-
-def _with_rcpts(held: Held, rcpts: tuple[str, ...]) -> str:
-    return json.dumps(held.envelope._replace(rcpts=rcpts)._asdict())

@@ -6,6 +6,7 @@ from filterd.errors import UnavailableError
 from filterd.settings import Settings
 from filterd.store.correspondents import Correspondents
 from filterd.store.database import Database
+from filterd.store.digests import Digests
 from filterd.store.engines import Engine, Postgres, Sqlite
 from filterd.store.findings import KeptFindings
 from filterd.store.history import History
@@ -25,6 +26,7 @@ class Store:
     def __init__(self, settings: Settings, timeout_seconds: float = 60) -> None:
         self.database = Database(engine_for(settings), timeout_seconds)
         self.correspondents = Correspondents(self.database, settings.state_dir)
+        self.digests = Digests(self.database)
         self.findings = KeptFindings(self.database)
         self.lessons = Lessons(self.database)
         self.history = History(self.database, settings.history.keep_days)

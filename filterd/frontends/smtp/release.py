@@ -49,7 +49,8 @@ def release(
     """Deliver with the original envelope and bytes, to all recipients or `only` to some; teach ham.
 
     The message stays for the others, and for any whom the next hop does not confirm, which raises.
-    Only `force` sends it to somebody who may have it already. `user` is who runs a command.
+    Only `force` sends it to somebody who may have it already. `user` is who runs a command,
+    or the recipient who releases it.
     """
     quarantine = store.quarantine
     held = quarantine.get(message_id)
@@ -62,8 +63,9 @@ def release(
         with quarantine.announcing_release(held, identity):
             is_up = asyncio.run(_send(settings, envelope, data, delivery))
     finally:
-        for name, fields in delivery.log_fields():
-            log.event(name, id=held.id, **fields)
+        if not user:  # whose release the daemon logs from the stored events
+            for name, fields in delivery.log_fields():
+                log.event(name, id=held.id, **fields)
         _settle(store, held, delivery, user)
     if delivery.delivered and teach:
         try:

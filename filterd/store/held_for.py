@@ -1,0 +1,59 @@
+"""Held mail by recipient. The envelopes are the truth, and `Quarantine` keeps this in step.
+
+A row stays when its recipient releases or deletes the message, so that an undo is no news.
+"""
+
+from collections.abc import Collection, Sequence
+
+from filterd.store.database import Database, marks
+from filterd.store.held import addresses
+
+_LONGEST_ADDRESS = 320  # RFC 5321, section 4.5.3.1; an index has no room for any length
+_JOINED = "FROM held_for JOIN messages USING (id) WHERE is_held = 1"
+# Text that looks like ham means little if its sender is blocked or forged.
+_DISTRUSTED = ("%(blocked:%", "%(forged:%")
+_HAM_FIRST = "ORDER BY (verdict LIKE ? OR verdict LIKE ?), indicator, received DESC, id"
+
+
+def recipient_name(address: str) -> str:
+    return address.strip("<> ").lower()
+
+
+class HeldFor:
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def set(self, message_id: str, rcpts: Collection[str]) -> None:
+        """Call in the transaction that gives a message these RCPT arguments."""
+        names = {recipient_name(address) for address in addresses(rcpts)}
+        self._db.run("UPDATE held_for SET is_held = 0 WHERE id = ?", message_id)
+        self._db.run_many(
+            "INSERT INTO held_for VALUES (?, ?, 1, 0)"
+            " ON CONFLICT (id, recipient) DO UPDATE SET is_held = 1",
+            [(message_id, name) for name in names if len(name) <= _LONGEST_ADDRESS],
+        )
+
+    def ids(self, recipient: str, *, only_new: bool = False) -> list[str]:
+        """Return a recipient's messages, the likeliest ham first. No digest has had a new one."""
+        new = "AND is_announced = 0" if only_new else ""
+        query = f"SELECT id {_JOINED} AND recipient = ? {new} {_HAM_FIRST}"
+        return [message_id for (message_id,) in self._db.query(query, recipient, *_DISTRUSTED)]
+
+    def among(self, recipient: str, ids: Sequence[str]) -> list[str]:
+        """Return those of these messages that are held for the recipient."""
+        given = [message_id for message_id in ids if message_id.isprintable()]
+        query = f"SELECT id {_JOINED} AND recipient = ? AND id IN ({marks(given) or 'NULL'})"
+        own = {message_id for (message_id,) in self._db.query(query, recipient, *given)}
+        return [message_id for message_id in given if message_id in own]
+
+    def with_news(self, before: float) -> list[str]:
+        """Return the recipients of new mail that came before this time."""
+        query = f"SELECT DISTINCT recipient {_JOINED} AND is_announced = 0 AND received < ?"
+        return sorted(recipient for (recipient,) in self._db.query(query, before))
+
+    def announced(self, recipient: str, ids: Sequence[str]) -> None:
+        with self._db.transaction():
+            self._db.run_many(
+                "UPDATE held_for SET is_announced = 1 WHERE id = ? AND recipient = ?",
+                [(message_id, recipient) for message_id in ids],
+            )
