@@ -31,7 +31,7 @@ class Maintenance:
         """Call every POLL_SECONDS. Never raises."""
         self._attempt("reserve", self._refill_reserve, _EXPIRY_SECONDS)
         self._attempt("reports", self._collect_reports, 0)
-        self._attempt("learning", self._upkeep.update, 0)
+        self._attempt("learning", self._update_table, 0)
         self._attempt("events", self._log_events, _EVENT_SECONDS)
         self._attempt("reindex", self._pipeline.store.quarantine.reindex, _EVENT_SECONDS)
         self._attempt("correspondents", self._update_correspondents, _CORRESPONDENT_SECONDS)
@@ -55,6 +55,9 @@ class Maintenance:
             if self._failing.pop(task, None) is not None:
                 log.event("recovered", task=task)
         self._due[task] = time.monotonic() + interval
+
+    def _update_table(self) -> None:
+        self._upkeep.update(self._pipeline.settings.classifier)
 
     def _collect_reports(self) -> None:
         if folder := self._pipeline.settings.lessons.reports:

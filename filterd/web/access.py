@@ -9,8 +9,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.types import Message, Send
 
 from filterd.address import parse_ip
 from filterd.errors import SettingsError
@@ -22,6 +24,19 @@ SESSION_SECONDS = 12 * 3600
 _SHORTEST_SECRET = 12
 _PENALTY_SECONDS = 1.0
 _MOST_WAITING = 10
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self';"
+        " img-src data:; frame-src 'self'; form-action 'self'; frame-ancestors 'none';"
+        " base-uri 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "X-DNS-Prefetch-Control": "off",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Robots-Tag": "noindex",
+    "Cache-Control": "no-store",
+}
 
 
 def secret_file(state_dir: Path) -> Path:
@@ -64,6 +79,24 @@ def check_same_site(request: Request) -> None:
         is_ours = origin is None or origin.partition("://")[2] == request.headers.get("host")
     if not is_ours:
         raise HTTPException(403, "Requests from other sites are refused.")
+
+
+def check_size(request: Request, most: int) -> None:
+    if "transfer-encoding" in request.headers:
+        raise HTTPException(411, "Send a Content-Length.")
+    if int(request.headers.get("content-length", 0)) > most:
+        raise HTTPException(413, f"The request is larger than the limit of {most:,} bytes.")
+
+
+def with_security_headers(send: Send) -> Send:
+    async def send_guarded(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            headers = MutableHeaders(scope=message)
+            for name, value in _HEADERS.items():
+                headers.setdefault(name, value)
+        await send(message)
+
+    return send_guarded
 
 
 class Keys:

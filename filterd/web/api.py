@@ -142,7 +142,7 @@ def _release(console: Console, request: Request, body: Data) -> object:
 
 def _bulk(console: Console, _: Request, body: Data) -> object:
     bulk = _parsed(body, _Bulk)
-    report = act_on_all(console, bulk.action, bulk.ids, undoable=False)
+    report = act_on_all(console, bulk.ids, lambda message_id: console.act(bulk.action, message_id))
     failed = {message_id: str(error) for message_id, error in report.failed.items()}
     untried = dict.fromkeys(report.untried, "not tried: the next hop or the database is down")
     return {"done": report.done, "failed": failed | untried}

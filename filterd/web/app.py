@@ -1,14 +1,13 @@
 """The console as an application: every request passes the same guards, and fails the same way."""
 
 from starlette.applications import Starlette
-from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from filterd import limits, log
 from filterd.errors import FilterdError, InputError, NotFoundError
@@ -30,18 +29,6 @@ from filterd.web.console import Console, console_of
 _MONITORING = ("/metrics", "/healthz")
 _OPEN = ("/login", "/static/style.css")
 _LOGIN_SIZE = 8192
-_HEADERS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self';"
-        " img-src data:; frame-src 'self'; form-action 'self'; frame-ancestors 'none';"
-        " base-uri 'none'"
-    ),
-    "X-Content-Type-Options": "nosniff",
-    "X-DNS-Prefetch-Control": "off",
-    "Referrer-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Cache-Control": "no-store",
-}
 
 ROUTES = [
     route
@@ -74,19 +61,12 @@ class _Guard:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_guarded(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                headers = MutableHeaders(scope=message)
-                for name, value in _HEADERS.items():
-                    headers.setdefault(name, value)
-            await send(message)
-
         request = Request(scope)
         try:
             responder = await _refusal(request) or self._app
         except HTTPException as error:
             responder = _failed(request, error)
-        await responder(scope, receive, send_guarded)
+        await responder(scope, receive, access.with_security_headers(send))
 
 
 async def _refusal(request: Request) -> Response | None:
@@ -102,11 +82,7 @@ async def _refusal(request: Request) -> Response | None:
             return login.to_login(request)
         hint = "Send `Authorization: Bearer` with the secret from the state directory."
         raise HTTPException(401, hint, {"WWW-Authenticate": "Bearer"})
-    if "transfer-encoding" in request.headers:
-        raise HTTPException(411, "Send a Content-Length.")
-    most = _LOGIN_SIZE if path in _OPEN else limits.MESSAGE_SIZE + _LOGIN_SIZE
-    if int(request.headers.get("content-length", 0)) > most:
-        raise HTTPException(413, f"The request is larger than the limit of {most:,} bytes.")
+    access.check_size(request, _LOGIN_SIZE + (0 if path in _OPEN else limits.MESSAGE_SIZE))
     return None
 
 

@@ -1,13 +1,15 @@
 """One action on many held messages."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from filterd.errors import FilterdError, UnavailableError
 from filterd.frontends.smtp.release import ReleaseError
+from filterd.store.held import NoSuchMessageError
 from filterd.store.quarantine import Deleted
 from filterd.web.console import Console
+from filterd.web.notices import Line, Notice, counted
 
 
 @dataclass
@@ -21,7 +23,7 @@ class Report:
     deleted: Deleted = field(default_factory=dict)
 
 
-def act_on_all(console: Console, action: str, ids: Iterable[str], *, undoable: bool) -> Report:
+def act_on_all(console: Console, ids: Iterable[str], act: Callable[[str], Deleted]) -> Report:
     """Stop at an outage of the next hop or the database, where each message would wait as long."""
     report, left = Report(), list(dict.fromkeys(ids))
     with suppress(UnavailableError):  # the action will meet it too
@@ -29,7 +31,7 @@ def act_on_all(console: Console, action: str, ids: Iterable[str], *, undoable: b
     while left:
         message_id = left.pop(0)
         try:
-            report.deleted |= console.act(action, message_id, undoable=undoable)
+            report.deleted |= act(message_id)
             report.done.append(message_id)
         except FilterdError as error:
             report.failed[message_id] = error
@@ -37,6 +39,27 @@ def act_on_all(console: Console, action: str, ids: Iterable[str], *, undoable: b
                 break
     report.untried = left
     return report
+
+
+def told(what: str, report: Report, predicate: Callable[[FilterdError], str]) -> Notice:
+    """Say `what` was done. `predicate` words a failure, to follow the message's subject."""
+    notice = Notice(ticked={*report.failed, *report.untried}, deleted=report.deleted)
+    if report.done:
+        subjects = [report.subjects.get(message_id, "") for message_id in report.done]
+        count = f"{counted(len(subjects), 'message')}, " if len(subjects) > 1 else ""
+        notice.done = Line(f"{what}: {count}", subjects, ".")
+    gone = [key for key, error in report.failed.items() if isinstance(error, NoSuchMessageError)]
+    for message_id, error in report.failed.items():
+        if message_id not in gone:
+            subject = report.subjects.get(message_id, "")
+            notice.problems.append(Line("", [subject], predicate(error)))
+    if gone:
+        notice.problems.append(
+            Line(f"Already released or deleted: {counted(len(gone), 'message')}.")
+        )
+    if untried := [report.subjects[key] for key in report.untried if key in report.subjects]:
+        notice.problems.append(Line("Not tried after that, and still held: ", untried, "."))
+    return notice
 
 
 def _is_outage(error: FilterdError) -> bool:

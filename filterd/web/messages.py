@@ -1,6 +1,7 @@
 """The pages of held mail: the list, and one message."""
 
 import time
+from functools import partial
 
 from starlette.datastructures import FormData
 from starlette.requests import Request
@@ -9,9 +10,9 @@ from starlette.routing import Route
 
 from filterd.errors import FilterdError, InputError
 from filterd.frontends.smtp.release import ReleaseError
+from filterd.mail.scan import Data
 from filterd.store.held import HeldError, NoSuchMessageError, addresses
-from filterd.store.quarantine import UNDO_SECONDS
-from filterd.web.bulk import Report, act_on_all
+from filterd.web.bulk import act_on_all, told
 from filterd.web.console import console_of, page_in
 from filterd.web.notices import Line, Notice, counted
 from filterd.web.pages import Next, form_action, in_turn, page, place_in
@@ -57,35 +58,15 @@ def _act_on_list(request: Request, form: FormData) -> Next:
     elif action == "delete-all":
         notice = _delete_all(request, form)
     elif action in _DONE and ids:
-        notice = _told(action, act_on_all(console, action, ids, undoable=True))
+        report = act_on_all(console, ids, partial(console.act, action, undoable=True))
+        notice = told(_DONE[action], report, _predicate)
     else:
         notice = Notice.of("Tick some messages first.")
     return Next("/messages", place_in(request, "q", "page"), notice)
 
 
-def _told(action: str, report: Report) -> Notice:
-    notice = Notice(ticked={*report.failed, *report.untried}, deleted=report.deleted)
-    if report.done:
-        subjects = [report.subjects.get(message_id, "") for message_id in report.done]
-        count = f"{counted(len(subjects), 'message')}, " if len(subjects) > 1 else ""
-        notice.done = Line(f"{_DONE[action]}: {count}", subjects, ".")
-    gone = [key for key, error in report.failed.items() if isinstance(error, NoSuchMessageError)]
-    for message_id, error in report.failed.items():
-        if message_id not in gone:
-            notice.problems.append(_problem(report.subjects.get(message_id, ""), error))
-    if gone:
-        notice.problems.append(
-            Line(f"Already released or deleted: {counted(len(gone), 'message')}.")
-        )
-    if untried := [report.subjects[key] for key in report.untried if key in report.subjects]:
-        notice.problems.append(Line("Not tried after that, and still held: ", untried, "."))
-    return notice
-
-
-def _problem(subject: str, error: FilterdError) -> Line:
-    if isinstance(error, HeldError | ReleaseError):
-        return Line("", [subject], f" {error.predicate}")
-    return Line("", [subject], f": {error}")
+def _predicate(error: FilterdError) -> str:
+    return f" {error.predicate}" if isinstance(error, HeldError | ReleaseError) else f": {error}"
 
 
 def _delete_all(request: Request, form: FormData) -> Notice:
@@ -104,12 +85,7 @@ def _undo(request: Request, form: FormData) -> Notice:
     earlier = console.notices.get(form.get("notice")) or Notice()
     # Only once: by a second time, the message may have been released to these recipients.
     deleted, earlier.deleted = earlier.deleted, {}
-    restored = console.restore(deleted)
-    notice = Notice(Line(f"Restored: {counted(len(restored), 'message')}.") if restored else None)
-    if not restored or len(restored) < len(deleted):
-        why = f"deleted mail is kept for {UNDO_SECONDS // 60} minutes, and only while there is room"
-        notice.problems.append(Line(f"Too late to undo{' the rest' * bool(restored)}: {why}."))
-    return notice
+    return Notice.of_undo(deleted, console.restore(deleted))
 
 
 def _message_page(request: Request) -> Response:
@@ -151,7 +127,7 @@ def _act_on_message(request: Request, form: FormData) -> Next:
             raise HeldError(held.id, "stays as it is: tick at least one recipient")
         notice.deleted = console.act(action, message_id, chosen, undoable=True)
     except FilterdError as error:
-        notice.problems.append(_problem(held.subject, error))
+        notice.problems.append(Line("", [held.subject], _predicate(error)))
         return here._replace(notice=notice)
     notice.done = Line(f"{_DONE[action]}: ", [held.subject], ".")
     if not takes_it:
@@ -168,8 +144,13 @@ def _act_on_message(request: Request, form: FormData) -> Next:
 
 def _preview(request: Request) -> Response:
     console = console_of(request)
-    html = Shown(console.open(request.path_params["id"])[1]).safe_html(with_links=console.is_dev)
-    sandbox = f"sandbox {_FOR_LINKS}" if console.is_dev else "sandbox"
+    data = console.open(request.path_params["id"])[1]
+    return preview_response(data, with_links=console.is_dev)
+
+
+def preview_response(data: Data, *, with_links: bool) -> Response:
+    html = Shown(data).safe_html(with_links=with_links)
+    sandbox = f"sandbox {_FOR_LINKS}" if with_links else "sandbox"
     policy = f"{sandbox}; {_PREVIEW_POLICY}; frame-ancestors 'self'"
     return HTMLResponse(html, headers={"Content-Security-Policy": policy})
 

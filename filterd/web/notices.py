@@ -7,10 +7,10 @@ import secrets
 import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from filterd.pipeline.on_demand import Correction
-from filterd.store.quarantine import Deleted
+from filterd.store.quarantine import UNDO_SECONDS, Deleted
 
 T = TypeVar("T")
 
@@ -35,12 +35,23 @@ class Notice:
         return any(deletion.is_kept for deletion in self.deleted.values())
 
     @classmethod
-    def of(cls, error: Exception | str) -> "Notice":
+    def of(cls, error: Exception | str) -> Self:
         return cls(problems=[Line(str(error))])
+
+    @classmethod
+    def of_undo(cls, deleted: Deleted, restored: list[str]) -> Self:
+        notice = cls(Line(f"Restored: {counted(len(restored), 'message')}.") if restored else None)
+        if not restored or len(restored) < len(deleted):
+            minutes = UNDO_SECONDS // 60
+            why = f"deleted mail is kept for {minutes} minutes, and only while there is room"
+            notice.problems.append(Line(f"Too late to undo{' the rest' * bool(restored)}: {why}."))
+        return notice
 
     @classmethod
     def of_lesson(cls, correction: Correction, label: object) -> "Notice":
         outcome, before, after = correction
+        if outcome == "ignored":
+            return cls.of("That is a digest of held mail, which is never learned.")
         change = f"the indicator was {before.indicator:.4f} and is {after.indicator:.4f}"
         return cls(
             Line(f"{'Already known' if outcome == 'known' else 'Learned'} as {label}: {change}.")

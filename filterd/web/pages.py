@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from jinja2 import Template
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
 from starlette.requests import Request
@@ -29,10 +30,13 @@ class Next(NamedTuple):
     notice: Notice | None = None
 
 
-def page(request: Request, template: str, status: int = 200, /, **values: object) -> HTMLResponse:
+def page(
+    request: Request, template: str | Template, status: int = 200, /, **values: object
+) -> HTMLResponse:
     console, key = console_of(request), request.query_params.get("notice", "")
     common = {
         "console": console,
+        "root": "",
         "here": request.url.path,
         "notice": console.notices.get(key) or Notice(),
         "notice_key": key,

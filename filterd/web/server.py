@@ -1,4 +1,4 @@
-"""Serving the console on a listener that is already open."""
+"""Serving pages on a listener that is already open."""
 
 import asyncio
 import socket
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
+from starlette.applications import Starlette
 
 from filterd.pipeline.pipeline import Pipeline
 from filterd.web.app import build_app
@@ -18,10 +19,8 @@ class _Server(uvicorn.Server):
         yield  # the daemon handles signals itself
 
 
-class ConsoleServer:
-    def __init__(self, pipeline: Pipeline, secret: str | None, *, may_release: bool = True) -> None:
-        """Only `filterd dev` has no secret."""
-        app = build_app(Console(pipeline, is_dev=not secret, may_release=may_release), secret)
+class HttpServer:
+    def __init__(self, app: Starlette) -> None:
         self._server = _Server(
             uvicorn.Config(
                 app,
@@ -43,3 +42,10 @@ class ConsoleServer:
 
     def drain(self) -> None:
         self._server.should_exit = True
+
+
+class ConsoleServer(HttpServer):
+    def __init__(self, pipeline: Pipeline, secret: str | None, *, may_release: bool = True) -> None:
+        """Only `filterd dev` has no secret."""
+        console = Console(pipeline, is_dev=not secret, may_release=may_release)
+        super().__init__(build_app(console, secret))
