@@ -212,6 +212,8 @@ def _add_history(commands: _Commands) -> None:
 
 
 def _add_quarantine(commands: _Commands) -> None:
+    digest = commands.add("digest", "digest.digest", "send the digests of held mail that are due")
+    digest.add_argument("--revoke", metavar="ADDRESS", help="instead, end this recipient's links")
     group = _Commands(commands.add("quarantine", "", "manage held mail"), required=True)
     listing = group.add("list", "quarantine.list_held", "list held mail, newest first", json=True)
     listing.add_argument(

@@ -39,7 +39,7 @@ class Maintenance:
         self._attempt("history", self._expire_history, 0)
         self._attempt("report-expiry", self._pipeline.learning.expire_waiting, _EXPIRY_SECONDS)
 
-    def _attempt(self, task: str, work: Callable[[], None], interval: float) -> None:
+    def _attempt(self, task: str, work: Callable[[], object], interval: float) -> None:
         if time.monotonic() < self._due.get(task, 0):
             return
         started = time.thread_time()

@@ -9,10 +9,10 @@ from filterd.frontends.smtp.proxy import ProxyServer
 from filterd.settings import Milter, Settings
 
 
-def open_services(settings: Settings) -> tuple[list[Service], list[Service]]:
-    """Return the services that take mail, and the console if there is one."""
+def open_services(settings: Settings) -> tuple[list[Service], dict[str, Service]]:
+    """Return the services that take mail, and by its role each that has a process of its own."""
     mail: list[Service] = []
-    console: list[Service] = []
+    others: dict[str, Service] = {}
     if settings.milter:
         mail.append(_open_milter(settings.milter))
     if proxy := settings.active_proxy:
@@ -22,8 +22,12 @@ def open_services(settings: Settings) -> tuple[list[Service], list[Service]]:
         from filterd.web.server import ConsoleServer
 
         make = partial(ConsoleServer, secret=read_secret(settings.state_dir))
-        console.append((make, listeners.listen(settings.web.listen, "web.listen")))
-    return mail, console
+        others["console"] = make, listeners.listen(settings.web.listen, "web.listen")
+    if settings.digest:
+        from filterd.digest.server import DigestServer
+
+        others["digest"] = DigestServer, listeners.listen(settings.digest.listen, "digest.listen")
+    return mail, others
 
 
 def _open_milter(settings: Milter) -> Service:

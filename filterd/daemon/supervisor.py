@@ -50,14 +50,14 @@ class Supervisor:
         self._settings, self._path = given, path
         listeners.allow_many_files()
         Store(given).check()
-        mail, console = open_services(given)
-        self._services = mail + console
+        mail, others = open_services(given)
+        self._services = [*mail, *others.values()]
         # The workers come first: /healthz reads their rows of the counters.
         self._children = [
             _Child("worker", partial(run_worker, mail), mail) for _ in range(given.workers)
         ]
-        if console:
-            self._children.append(_Child("console", partial(run_worker, console), console))
+        for role, service in others.items():
+            self._children.append(_Child(role, partial(run_worker, [service]), [service]))
         # "keeper" is the role by which the log names the maintenance process.
         self._children.append(_Child("keeper", run_maintenance))
         self._counters = Counters(len(self._children) + 1)

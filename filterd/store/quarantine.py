@@ -97,8 +97,8 @@ class Quarantine:
                 if not self._erase_deleted(time.time()):  # new mail comes before an undo
                     raise
 
-    def reindex(self) -> None:
-        """Describe anew some of the messages that format 1 stored, if any are left."""
+    def reindex(self) -> bool:
+        """Describe anew some of the messages that format 1 stored. Tell whether any were left."""
         query = f"SELECT {_COLUMNS} FROM messages WHERE lesson_identity = '' AND deleted + 0 = 0"
         rows = {}
         for held in map(_held, self._db.query(f"{query} LIMIT {_AT_ONCE}")):
@@ -111,6 +111,7 @@ class Quarantine:
             with self._db.transaction():
                 for held in self.get_all(list(rows)):  # as they are now
                     self._set_rcpts(held, held.envelope.rcpts, **rows[held.id])
+        return bool(rows)
 
     def get(self, message_id: str) -> Held:
         rows = self._db.query(
