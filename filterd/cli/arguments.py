@@ -242,6 +242,9 @@ def _add_quarantine(commands: _Commands) -> None:
 def _add_state(commands: _Commands) -> None:
     commands.add("status", "state.status", "show the state of training and quarantine", json=True)
     commands.add("check", "state.check", "check the settings")
+    commands.add(
+        "fetch-model", "semantic.fetch", "download the language model that [semantic] names"
+    )
     backup = commands.add("backup", "state.backup", "copy all stored data to a file")
     backup.add_argument("file", type=Path, metavar="FILE")
     restore = commands.add("restore", "state.restore", "load a backup into the configured database")
