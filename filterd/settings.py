@@ -297,6 +297,11 @@ class Settings(_Section, frozen=True):
         return [self.thresholds, *(r.thresholds.over(self.thresholds) for r in self.recipients)]
 
     @property
+    def subject_tags(self) -> frozenset[str]:
+        given = self.subject_tag, *(entry.subject_tag for entry in self.recipients)
+        return frozenset(tag for tag in given if tag and isinstance(tag, str))
+
+    @property
     def release_relay(self) -> Address:
         return self.quarantine.relay or (self.proxy or Proxy()).relay
 

@@ -70,4 +70,5 @@ def test_new_listeners_are_on_loopback_and_tell_ends_with_its_section(load):
     old = load(SITE + DIGEST + "[spamd]\ntell = true\n[thresholds]\nreject = false")
     assert (old.digest.listen.is_loopback, str(old.spamd.listen)) == (True, "127.0.0.1:783")
     taken, fixed = settings_file.reloaded(old, load(SITE + DIGEST))
-    assert (taken.spamd.tell, fixed) == (False, ["spamd.listen"])
+    assert (taken.spamd.tell, taken.active_proxy) == (False, None)
+    assert fixed == ["proxy.listen", "spamd.listen"]

@@ -2,6 +2,7 @@
 
 import re
 from email.utils import getaddresses
+from hashlib import blake2b
 
 from filterd.mail.header import Header
 from filterd.mail.structured import pieces
@@ -10,6 +11,10 @@ from filterd.mail.structured import pieces
 _MOST_NESTED = 20
 _IN_BRACKETS = re.compile(r"<([^<>]*+)")
 _DOMAIN = re.compile(r"@\s*+([\w.-]++)")
+# Most fields have this form, and so need no parser.
+_NAME_AND_ADDRESS = re.compile(
+    r'(?:"[^"\\]*+"|[\w .=?/+-]*+) ?<([\w+=-]++(?:\.[\w+=-]++)*+@[\w.-]++)>'
+)
 
 
 def in_ascii(address: str) -> str:
@@ -24,6 +29,19 @@ def in_ascii(address: str) -> str:
 
 def domain_of(address: str) -> str:
     return address.rpartition("@")[2]
+
+
+def mailbox_of(address: str) -> str:
+    """Return the address without a route, quotes or `+detail`, or nothing if it has no domain."""
+    user, at, domain = in_ascii(address[:1000]).rstrip(".").rpartition("@")
+    user = (user.partition(":")[2] if user.startswith("@") else user).strip('"')
+    return f"{user.partition('+')[0] or user}@{domain}" if at and domain else ""
+
+
+def hash_of(*statement: str) -> int:
+    """Return 63 bits that stand for a statement about addresses."""
+    text = "\0".join(statement).encode(errors="surrogateescape")
+    return int.from_bytes(blake2b(text, digest_size=8).digest()) >> 1
 
 
 def domain_name(text: str) -> str:
@@ -57,5 +75,7 @@ def only_address(header: Header, name: str) -> str:
     values = [value[:1000] for value in header.values(name)]
     if len(values) != 1 or max(map(values[0].count, "(:")) > _MOST_NESTED:
         return ""
+    if plain := _NAME_AND_ADDRESS.fullmatch(values[0]):
+        return in_ascii(plain[1])
     found = getaddresses(values)
     return in_ascii(found[0][1]) if len(found) == 1 else ""

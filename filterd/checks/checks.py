@@ -14,6 +14,7 @@ from filterd.checks.lists import AttachmentList, AuthorList, EntryList
 from filterd.checks.relays import before_relays
 from filterd.checks.replies import Replies
 from filterd.checks.results import trusted_findings
+from filterd.checks.settlements import Settlements
 from filterd.mail.envelope import Envelope
 from filterd.mail.header import read_header
 from filterd.mail.scan import Data
@@ -31,19 +32,22 @@ class Checks:
         settings: Settings,
         on_failure: Callable[[Exception], None],
         replies: Replies | None = None,
+        settlements: Settlements | None = None,
     ) -> None:
         self._replies = replies
-        self._contacts = [replies.contact] if replies else []
+        self._contacts = [replies.contacts] if replies else []
+        self._settlements = [settlements.find] if settlements else []
         self._on_failure = on_failure
         self._relays = settings.site.relays
         self._own = forgery.OwnDomains(settings.site.domains)
         self._servers = {name.lower() for name in settings.allow.authserv_ids}
         self._judges = [self._judge] if settings.checks_senders else []
         allow, block = EntryList(settings.allow), settings.block
-        self._allow, self._block = allow.checks, EntryList(block).checks
+        blocked = EntryList(block)
+        self._allow, self._block = allow.checks, blocked.checks
+        self._allowed_to, self._blocked_to = allow.recipient_checks, blocked.recipient_checks
         self._allow_but_sender = [check for check in allow.checks if check != allow.match_sender]
         self._allowed_authors = [AuthorList(settings.allow.from_domains).match_proven]
-        self._recipients = [allow.match_any_recipient] if settings.allow.recipients else []
         given = (
             (block.from_domains, AuthorList(block.from_domains).match_claimed),
             (block.attachments, AttachmentList(block.attachments).match),
@@ -61,8 +65,11 @@ class Checks:
         data: Data,
         verified: Findings | None = None,
         is_outgoing: bool = False,
-    ) -> Facts:
-        """Never raises. `verified` is what `checks.dns` found, if it is on."""
+    ) -> list[Facts]:
+        """Return the facts for each recipient, or one set if there is none. Never raises.
+
+        `verified` is what `checks.dns` found, if it is on.
+        """
         findings, allow, contacts = None, self._allow, self._contacts
         if self._judges and not is_outgoing:
             findings = self._first((partial(j, envelope, verified) for j in self._judges), data)
@@ -74,13 +81,24 @@ class Checks:
                 contacts = contacts if findings.authenticated_domain else []
             if forgery.is_author_disproved(findings):
                 contacts = []
-        return Facts(
+        common = Facts(
             allowed_by=self._first(allow, envelope) or allowed_author,
             blocked_by=self._first(self._block, envelope) or self._first(self._block_content, data),
-            allowed_recipient=self._first(self._recipients, envelope),
-            contact=self._first((partial(check, envelope) for check in contacts), data),
             findings=findings,
         )
+        known = self._first([partial(check, envelope) for check in contacts], data) or {}
+        settled = self._first([partial(x, envelope, findings) for x in self._settlements], data)
+        if not (envelope.rcpts and (known or settled or self._allowed_to or self._blocked_to)):
+            return [common] * max(len(envelope.rcpts), 1)
+        return [
+            common._replace(
+                allowed_by=common.allowed_by or self._first(self._allowed_to, address),
+                blocked_by=common.blocked_by or self._first(self._blocked_to, address),
+                contact=known.get(address),
+                settled=settled.get(address) if settled else None,
+            )
+            for address in envelope.recipients
+        ]
 
     def _judge(self, envelope: Envelope, findings: Findings | None, data: Data) -> Findings | None:
         header = read_header(data)

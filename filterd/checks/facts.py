@@ -8,15 +8,22 @@ from filterd.checks.findings import Findings
 Contact: TypeAlias = Literal["reply", "correspondent"]
 
 
+class Settled(NamedTuple):
+    """What the recipient's own reports say of where the message comes from."""
+
+    how: Literal["rescued", "junked"]
+    what: str  # `sender` or `list`
+
+
 class Facts(NamedTuple):
-    """A field keeps its default if its check is off, finds nothing or fails.
+    """For one recipient. A field keeps its default if its check is off, finds nothing or fails.
 
     List entries are named as a verdict shows them, such as `sender example.org`.
     """
 
     allowed_by: str | None = None
     blocked_by: str | None = None
-    allowed_recipient: str | None = None  # covers at least one recipient, but maybe not all
+    settled: Settled | None = None
     contact: Contact | None = None
     is_outgoing: bool = False  # so it passes unscored and unchanged
     findings: Findings | None = None  # of SPF, DKIM, DMARC and DNS block lists

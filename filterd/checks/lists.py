@@ -39,12 +39,9 @@ class EntryList:
         self._clients = settings.clients
         self._senders = AddressSet(settings.senders)
         self._recipients = AddressSet(settings.recipients)
-        given = (
-            (settings.clients, self.match_client),
-            (settings.senders, self.match_sender),
-            (settings.recipients, self.match_all_recipients),
-        )
+        given = (settings.clients, self.match_client), (settings.senders, self.match_sender)
         self.checks: list[Check] = [check for entries, check in given if entries]
+        self.recipient_checks = [self.match_recipient] if settings.recipients else []
 
     def match_client(self, envelope: Envelope) -> str | None:
         return next((f"client {net}" for net in self._clients if envelope.client in net), None)
@@ -53,12 +50,8 @@ class EntryList:
         entry = self._senders.find(envelope.sender)
         return entry and f"sender {entry}"
 
-    def match_all_recipients(self, envelope: Envelope) -> str | None:
-        entries = list(map(self._recipients.find, envelope.recipients))
-        return f"recipient {entries[0]}" if entries and all(entries) else None
-
-    def match_any_recipient(self, envelope: Envelope) -> str | None:
-        entry = next(filter(None, map(self._recipients.find, envelope.recipients)), None)
+    def match_recipient(self, address: str) -> str | None:
+        entry = self._recipients.find(address)
         return entry and f"recipient {entry}"
 
 

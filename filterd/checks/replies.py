@@ -11,10 +11,9 @@ What is remembered is a hash of each of these statements:
 
 import re
 from collections.abc import Iterable, Iterator
-from hashlib import blake2b
 from typing import Protocol
 
-from filterd.checks.addresses import domain_of, in_ascii, only_address
+from filterd.checks.addresses import domain_of, hash_of, mailbox_of, only_address
 from filterd.checks.domains import organization_of
 from filterd.checks.facts import Contact
 from filterd.checks.providers import is_list_server, is_provider
@@ -26,9 +25,7 @@ _MESSAGE_ID = re.compile(r"<([^<>\s]{1,900})>")
 _LIST_ADDRESS = re.compile(r"<mailto:([^<>?\s]{1,320})", re.IGNORECASE)
 _LIST_FIELDS = frozenset({"list-id", "list-post", "mailing-list"})
 _MOST_REFERENCES = 20
-_MOST_REMEMBERED_RECIPIENTS = 500
-# All recipients share one verdict, so one user's correspondent must not open every mailbox.
-_MOST_REPLY_RECIPIENTS = 20
+_MOST_RECIPIENTS = 500
 
 
 class Hashes(Protocol):
@@ -52,88 +49,87 @@ class Replies:
 
     def is_returning_post(self, envelope: Envelope, header: Header) -> bool:
         """Tell a user's own message that comes back from a domain to which it was sent."""
-        user, sender = _mailbox(only_address(header, "from")), _mailbox(envelope.sender)
+        user, sender = mailbox_of(only_address(header, "from")), mailbox_of(envelope.sender)
         organization = organization_of(domain_of(sender)) if sender else ""
         return any(self._knows("post", user, sent, organization) for sent in _own_ids(header))
 
-    def contact(self, envelope: Envelope, data: Data) -> Contact | None:
-        """Say what the sender of incoming mail is to its recipients."""
-        if len(envelope.rcpts) > _MOST_REPLY_RECIPIENTS:
-            return None
-        sender = _mailbox(envelope.sender)
+    def contacts(self, envelope: Envelope, data: Data) -> dict[str, Contact]:
+        """Say what the sender of incoming mail is to each recipient who has written to it."""
+        sender = mailbox_of(envelope.sender)
         domains = _with_parents(domain_of(sender))
-        users = [
-            user
-            for user in map(_mailbox, envelope.recipients)
+        users = {
+            recipient: user
+            for recipient in envelope.recipients[:_MOST_RECIPIENTS]
+            for user in [mailbox_of(recipient)]
             if any(self._knows("domain", user, domain) for domain in domains)
-        ]
+        }
         if not users:  # as for most spam, whose header is then not read
-            return None
+            return {}
         header = read_header(data)
         if _LIST_FIELDS.intersection(header.names):
             # Anyone can post to a list, and read its ids in the archive.
-            self._note_list(users, header)
-            return None
+            self._note_list(list(users.values()), header)
+            return {}
         # Both senders must agree. The envelope's may be a bounce address of the author's domain.
-        author = _mailbox(only_address(header, "from"))
+        author = mailbox_of(only_address(header, "from"))
         domain = domain_of(author)
         agrees = sender == author or (domain in domains and not is_provider(domain))
         if not agrees:
-            return None
-        return self._closest(users, author, _answered_ids(header))
+            return {}
+        ids = _answered_ids(header)
+        return {x: found for x in users if (found := self._closest(users[x], author, ids))}
 
-    def _closest(self, users: list[str], author: str, ids: set[str]) -> Contact | None:
+    def _closest(self, user: str, author: str, ids: set[str]) -> Contact | None:
         found: Contact | None = None
-        for user in users:
-            for party in (author, domain_of(author)):
-                if self._knows("list", user, party):
-                    break
-                if any(self._knows("message", user, answered, party) for answered in ids):
-                    return "reply"
-                if self._knows("address", user, party):
-                    found = "correspondent"
+        for party in (author, domain_of(author)):
+            if self._knows("list", user, party):
+                break
+            if any(self._knows("message", user, answered, party) for answered in ids):
+                return "reply"
+            if self._knows("address", user, party):
+                found = "correspondent"
         return found
 
     def _note_list(self, users: list[str], header: Header) -> None:
         """Nothing in outgoing mail shows that it goes to a list, but the list's own mail does."""
         if found := _LIST_ADDRESS.search(header.first("list-post")[:1000]):
-            address = _mailbox(found[1])
+            address = mailbox_of(found[1])
             self._hashes.add(
-                _hash("list", user, party)
+                hash_of("list", user, party)
                 for user in users
                 if self._knows("address", user, address)
                 for party in (address, domain_of(address))
             )
 
     def _knows(self, *statement: str) -> bool:
-        return _hash(*statement) in self._hashes
+        return hash_of(*statement) in self._hashes
 
 
 def _hashes_of(envelope: Envelope, header: Header) -> Iterator[int]:
     answer_to = envelope.sender, only_address(header, "from"), only_address(header, "reply-to")
-    users = set(filter(None, map(_mailbox, answer_to)))
+    users = set(filter(None, map(mailbox_of, answer_to)))
     own_domains = {domain_of(user) for user in users if not is_provider(domain_of(user))}
     ids = _own_ids(header)
-    for address in map(_mailbox, envelope.recipients[:_MOST_REMEMBERED_RECIPIENTS]):
+    for address in map(mailbox_of, envelope.recipients[:_MOST_RECIPIENTS]):
         domain = domain_of(address)
         # Spam often claims to be from its recipient or a colleague, whose real mail is outgoing.
         if not address or address in users or domain in own_domains or is_list_server(domain):
             continue
         parties = (address,) if is_provider(domain) else (address, domain)
         for user in users:
-            yield _hash("domain", user, domain)
-            yield _hash("address", user, address)
-            yield from (_hash("message", user, sent, party) for sent in ids for party in parties)
+            yield hash_of("domain", user, domain)
+            yield hash_of("address", user, address)
+            yield from (hash_of("message", user, sent, party) for sent in ids for party in parties)
 
 
 def _hashes_of_post(envelope: Envelope, header: Header) -> Iterator[int]:
-    user = _mailbox(only_address(header, "from"))
-    recipients = map(_mailbox, envelope.recipients[:_MOST_REMEMBERED_RECIPIENTS])
+    user = mailbox_of(only_address(header, "from"))
+    recipients = map(mailbox_of, envelope.recipients[:_MOST_RECIPIENTS])
     organizations = {organization_of(domain_of(x)) for x in recipients if x}
     # Anyone can send from a provider, and a forger would pick the user's own domain.
     for organization in organizations - {organization_of(domain_of(user))} if user else ():
         if not is_provider(organization):
-            yield from (_hash("post", user, sent, organization) for sent in _own_ids(header))
+            yield from (hash_of("post", user, sent, organization) for sent in _own_ids(header))
 
 
 def _own_ids(header: Header) -> list[str]:
@@ -154,17 +150,6 @@ def _answered_ids(header: Header) -> set[str]:
     return set(_MESSAGE_ID.findall(fields)[-_MOST_REFERENCES:])
 
 
-def _mailbox(address: str) -> str:
-    """Return the address without a `+detail`, or nothing if it has no domain."""
-    user, at, domain = in_ascii(address[:1000]).rstrip(".").rpartition("@")
-    return f"{user.partition('+')[0] or user}@{domain}" if at and domain else ""
-
-
 def _with_parents(domain: str) -> list[str]:
     labels = domain.split(".")[-8:]
     return [".".join(labels[start:]) for start in range(len(labels) - 1)]
-
-
-def _hash(*statement: str) -> int:
-    text = "\0".join(statement).encode(errors="surrogateescape")
-    return int.from_bytes(blake2b(text, digest_size=8).digest()) >> 1

@@ -28,7 +28,7 @@ def history(context: Context) -> None:
         if arguments.json:
             say_json(record.as_json())
         elif arguments.words == [record.entry.id]:
-            _print_whole(record)
+            _print_whole(record, context.store.history.other_copies(record))
         else:
             _print_line(record)
     if is_cut and count == limit:
@@ -68,17 +68,16 @@ def _teach(context: Context) -> None:
 
 def _print_line(record: Record) -> None:
     entry = record.entry
-    fate = ", ".join([entry.action, *dict.fromkeys(event.name for event in record.later)])
     to = ", ".join(entry.recipients[:_LISTED_RECIPIENTS])
     if (more := len(entry.recipients) - _LISTED_RECIPIENTS) > 0:
         to += f" and {more} more"
     say(
-        f"{entry.id}  {_clock(entry.received)}  {entry.indicator:.4f}  {entry.verdict}  {fate}"
-        f"  <{entry.sender}> to {to}  {entry.shown_subject}"
+        f"{entry.id}  {_clock(entry.received)}  {entry.indicator:.4f}  {entry.verdict}"
+        f"  {record.fate()}  <{entry.sender}> to {to}  {entry.shown_subject}"
     )
 
 
-def _print_whole(record: Record) -> None:
+def _print_whole(record: Record, other_copies: list[Record]) -> None:
     entry = record.entry
     lines = {
         "id": entry.id,
@@ -98,6 +97,11 @@ def _print_whole(record: Record) -> None:
     for name, value in lines.items():
         if value != "":
             say(f"{name + ':':12}{value}")
+    for address, verdict in entry.own_verdicts.items():
+        say(f"{'for one:':12}{address}: {verdict}")
+    for other in other_copies:
+        to = ", ".join(other.entry.recipients)
+        say(f"{'other copy:':12}{other.entry.id}  {other.entry.verdict}  {other.fate()}  to {to}")
     for sentence in record.checks():
         say(f"{'check:':12}{sentence}")
     for event in record.later:

@@ -5,6 +5,7 @@ from functools import partial
 from filterd.daemon import listeners
 from filterd.daemon.children import Service
 from filterd.errors import MissingExtraError
+from filterd.frontends.smtp.hop import send_alone
 from filterd.frontends.smtp.proxy import ProxyServer
 from filterd.settings import Milter, Settings
 
@@ -43,4 +44,4 @@ def _open_milter(settings: Milter) -> Service:
     listener.listen(listeners.BACKLOG)
     if address.path:
         listeners.set_access(address.path, settings.mode, settings.group)
-    return MilterServer, listener
+    return partial(MilterServer, relay=send_alone), listener

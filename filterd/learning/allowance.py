@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from filterd.classify.layout import HAM, SPAM
 from filterd.learning.judge import Judge
+from filterd.learning.lesson import Lesson
 from filterd.mail.excerpt import Excerpt
 from filterd.store.lesson_search import LessonSearch, Record, Selection, Stance
 
@@ -28,6 +29,7 @@ _COSTS: dict[Stance, tuple[float, float]] = {  # of a report of ham, and of spam
     # Answered and filed mail agrees all day. Agreeing spam is mostly a wave that was learned.
     "agrees": (-0.05, -0.5),
     "confirmed": (-1, -1),
+    "personal": (0, 0),
 }
 _DEBT_WHEN_WAITING = 1.5 * ALLOWANCE
 # With fewer lessons of a class from everybody else, the table is in effect this user's own.
@@ -89,6 +91,16 @@ class Allowances:
         self._judge = judge
         self._accounts: dict[tuple[str, int], _Account] = {}
         self.suspects: list[int] = []
+
+    def is_personal(self, lesson: Lesson) -> bool:
+        """Tell a report of a newsletter as spam that would take it from its other readers."""
+        if lesson.readers == "known":
+            return self._judge.stance(lesson.excerpt, SPAM, may_have_drifted=False) != "agrees"
+        return (
+            lesson.readers == "likely"
+            and self._account(lesson.user, SPAM).is_limited
+            and self._judge.stance(lesson.excerpt, HAM, may_have_drifted=False) == "agrees"
+        )
 
     def weigh(
         self, user: str, label: int, excerpt: Excerpt, present: Record | None

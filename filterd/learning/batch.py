@@ -11,6 +11,8 @@ from filterd.store.history_entry import fingerprint, heading_of
 from filterd.store.lesson_search import Record, Stance, State
 from filterd.store.lessons import Lessons, NewLesson
 
+_CHANGES = ("learned", "relabelled")
+
 
 class Batch:
     def __init__(self, lessons: Lessons) -> None:
@@ -43,6 +45,14 @@ class Batch:
         self._lessons.append(self._new)
         self._lessons.confirm_as_spare(self._answered)
         self._lessons.delete(self._withdrawn)
+        # A mailbox that is read again every night must not undo the user's later reports.
+        self._lessons.settlements.add(
+            [
+                (x.user, x.identity, x.settlement, not in_bulk or outcome in _CHANGES)
+                for x, outcome in zip(lessons, outcomes, strict=False)
+                if x.settlement
+            ]
+        )
         return outcomes
 
     def _add(self, lesson: Lesson, excerpt: bytes, in_bulk: bool) -> Outcome:
@@ -67,7 +77,10 @@ class Batch:
             return "waiting"
         stance: Stance = "confirmed" if user else ""
         if user and self.allowances and not waiting:
-            stance, waits = self.allowances.weigh(user, label, lesson.excerpt, present)
+            if self.allowances.is_personal(lesson):
+                stance, waits = "personal", True
+            else:
+                stance, waits = self.allowances.weigh(user, label, lesson.excerpt, present)
             if waits:
                 self._append(lesson, excerpt, "waiting", stance)
                 return "waiting"

@@ -7,6 +7,7 @@ from itertools import chain, islice
 
 from filterd import log
 from filterd.checks.findings import Findings
+from filterd.checks.settlements import can_be_rescued
 from filterd.classify.layout import LABELS, Label
 from filterd.classify.terms import TermCounts, is_same_wordlist
 from filterd.learning.allowance import Allowances, oldest_that_counts
@@ -14,11 +15,14 @@ from filterd.learning.batch import Batch
 from filterd.learning.judge import Judge
 from filterd.learning.lesson import Lesson, Outcome, user_name
 from filterd.learning.review import Review, Selection
+from filterd.learning.settling import Settling
 from filterd.learning.token_table import TokenTable
 from filterd.learning.trainer import Progress
 from filterd.mail.header import read_message_header
 from filterd.mail.identity import identity as identity_of
+from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
+from filterd.mail.subject_tag import untagged, without_tags
 from filterd.mail.text import printable
 from filterd.settings import Settings
 from filterd.store.lessons import AT_ONCE, Lessons, compressed
@@ -30,7 +34,8 @@ class Learning:
     def __init__(self, settings: Settings, lessons: Lessons, progress: Progress = iter) -> None:
         self._settings = settings
         self._lessons = lessons
-        self.review = Review(lessons)
+        self.settling = Settling(lessons, settings.state_dir)
+        self.review = Review(lessons, self.settling.try_to_publish)
         self.table = TokenTable(settings.state_dir, lessons, settings.lessons.keep, progress)
 
     def configure(self, settings: Settings) -> None:
@@ -85,13 +90,29 @@ class Learning:
     def forget(self, messages: Iterable[Data]) -> tuple[int, int]:
         """Erase the lessons on these messages. Return how many were known, and out of how many."""
         identities = set(self._identities_of(messages))
-        return self._lessons.remove(identities), len(identities)
+        known = self._lessons.remove(identities)
+        self.settling.try_to_publish()
+        return known, len(identities)
+
+    def can_allow_sender(self, data: Data, message_id: str = "") -> bool:
+        """Tell whether a message was authenticated, so that a rescue counts for its sender."""
+        return can_be_rescued(read_message_header(data), self.findings_on(data, "", message_id))
+
+    def allow_sender(self, user: str, data: Data, message_id: str = "") -> bool:
+        """Settle a message's sender or list as wanted by a user, if that can count."""
+        if not self.can_allow_sender(data, message_id):
+            return False
+        (identity,) = self._identities_of([data])
+        self.settling.rescue(user_name(user), identity, data)
+        return True
 
     def withdraw(self, user: str, data: Data) -> bool:
         """Undo one user's reports on a message, and tell whether there were any."""
         (identity,) = self._identities_of([data])
         selection = Selection(user_name(user), identity=identity)
-        if is_reported := bool(self._lessons.search.every(selection)):
+        if is_reported := bool(
+            self._lessons.search.every(selection) or self._lessons.settlements.find(selection)
+        ):
             self.review.undo(selection)
         return is_reported
 
@@ -124,9 +145,11 @@ class Learning:
     def findings_on(self, data: Data, identity: str = "", message_id: str = "") -> Findings | None:
         """Return what the checks found when this message arrived, if that is still kept."""
         given = message_id or read_message_header(data).first("x-spam-indicator-id")[:100].strip()
-        return self._lessons.findings.of_copy(identity or identity_of(data), printable(given))
+        identity = identity or identity_of(self._untagged(data))
+        return self._lessons.findings.of_copy(identity, printable(given))
 
     def with_facts(self, lesson: Lesson) -> Lesson:
+        lesson = self._without_tags(lesson)
         if lesson.excerpt.facts or not (found := self.findings_on(lesson.data, lesson.identity)):
             return lesson
         return lesson._replace(excerpt=lesson.excerpt._replace(facts=found.tokens()))
@@ -136,14 +159,37 @@ class Learning:
     ) -> Iterator[tuple[Lesson, str, Outcome]]:
         find, digests = self._identity_finder(), list[Lesson]()
         lessons = self._without_digests(lessons, digests)
-        if not self._lessons.findings.is_empty():
-            lessons = map(self.with_facts, lessons)
-        stream = (x._replace(identity=find(x.data, x.identity), data=b"") for x in lessons)
+        has_findings = not self._lessons.findings.is_empty()
+
+        def prepared(lesson: Lesson) -> Lesson:
+            lesson = self.with_facts(lesson) if has_findings else self._without_tags(lesson)
+            # What lies in a mailbox was mostly put there by a filter, and is no report.
+            if lesson.user and lesson.data and lesson.way != "bootstrap":
+                found = self.findings_on(lesson.data, lesson.identity) if has_findings else None
+                lesson = self.settling.prepared(lesson, found)
+            return lesson._replace(identity=find(lesson.data, lesson.identity), data=b"")
+
+        stream = map(prepared, lessons)
         while page := list(islice(stream, AT_ONCE)):
             outcomes = self._insert(page, batch, in_bulk)
+            if any(lesson.settlement for lesson in page):
+                self.settling.try_to_publish()
             yield from zip(page, (lesson.identity for lesson in page), outcomes, strict=True)
         self._release_borne_out(batch.correctors)
         yield from ((lesson, lesson.identity, "ignored") for lesson in digests)
+
+    def _untagged(self, data: Data) -> Data:
+        return untagged(data, tags) if (tags := self._settings.subject_tags) else data
+
+    def _without_tags(self, lesson: Lesson) -> Lesson:
+        """Our subject tag would give the label away, and make a tagged copy another message."""
+        if not (tags := self._settings.subject_tags):
+            return lesson
+        excerpt = lesson.excerpt
+        if (data := untagged(lesson.data, tags)) is not lesson.data:
+            excerpt = read_excerpt(data)._replace(facts=excerpt.facts)
+            lesson = lesson._replace(data=data, identity=identity_of(data))
+        return lesson._replace(excerpt=without_tags(excerpt, tags))
 
     def _without_digests(self, lessons: Iterable[Lesson], found: list[Lesson]) -> Iterator[Lesson]:
         """Our own digests are full of the subjects of spam, so neither label suits them."""
@@ -196,7 +242,7 @@ class Learning:
 
     def _identities_of(self, messages: Iterable[Data]) -> Iterator[str]:
         find = self._identity_finder()
-        return (find(data, identity_of(data)) for data in messages)
+        return (find(data, identity_of(data)) for data in map(self._untagged, messages))
 
     def _identity_finder(self) -> Callable[[Data, str], str]:
         """Return a function from a message and its identity to the one that it is stored under."""

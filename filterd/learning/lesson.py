@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 from filterd import log
+from filterd.checks.settlements import Settlement
 from filterd.classify.layout import Label
 from filterd.errors import InputError
 from filterd.mail.excerpt import Excerpt
@@ -12,9 +13,11 @@ from filterd.mail.scan import Data
 from filterd.mail.text import printable
 
 # Only mail in bulk can be `overruled`: a correction gave it the other label, and that stands.
-# Only a user's report can be `waiting`: it is past that user's allowance.
+# Only a user's report can be `waiting`: it is past that user's allowance, or a matter of taste.
 # Only a digest of held mail is `ignored`.
 Outcome: TypeAlias = Literal["learned", "relabelled", "known", "overruled", "waiting", "ignored"]
+# Whether others than its reporter read a newsletter: the history shows it, or does not rule it out.
+Readers: TypeAlias = Literal["", "likely", "known"]
 
 
 class Lesson(NamedTuple):
@@ -26,6 +29,9 @@ class Lesson(NamedTuple):
     user: str = ""  # the address of who reported it, in lower case; empty for the administrator
     way: str = ""  # how it came in, in a word, such as `train`, `console` or `release`
     taught: float = 0  # when, if not now
+    settles: bool = True  # a user's report also settles its sender or list for that user
+    settlement: Settlement | None = None  # `Learning` fills in this and the next
+    readers: Readers = ""
 
     @classmethod
     def of(cls, label: Label, data: Data, source: str, *, user: str = "", way: str = "") -> Self:

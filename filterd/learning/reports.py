@@ -83,4 +83,6 @@ def _parse(name: str, data: bytes) -> tuple[str, Lesson | None]:
     if action in FILING:
         action = "moved" if "junk" in roles else "filed"
     source = f"{'moved' if action in LABELS else action}: {folder}" if folder else name
-    return action, Lesson.read(label, data, source, user=user, way="dovecot")
+    lesson = Lesson.read(label, data, source, user=user, way="dovecot")
+    # Answering, flagging and filing are no reports on the sender.
+    return action, lesson._replace(settles=action in (*LABELS, "moved"))

@@ -1,6 +1,6 @@
 """The administrator's view of the lessons: listing, approving and undoing them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from filterd import log, period
@@ -50,7 +50,8 @@ def select(
 
 
 class Review:
-    def __init__(self, lessons: Lessons) -> None:
+    def __init__(self, lessons: Lessons, on_unsettled: Callable[[], None]) -> None:
+        self._on_unsettled = on_unsettled
         self._lessons = lessons
         self._search = lessons.search
 
@@ -92,7 +93,7 @@ class Review:
         return approved
 
     def undo(self, selection: Selection, *, keep_repeats: bool = False) -> Undone:
-        """Erase the selected lessons, and put back those that they replaced.
+        """Erase the selected lessons and what they settled, and put back those that they replaced.
 
         Other users' equal reports go with lessons that are named by id, unless `keep_repeats`.
         """
@@ -102,7 +103,10 @@ class Review:
             dropped = sum(record.state == "waiting" for record in records)
             forgotten = self._search.count(selection) - dropped
             restored = self._withdraw(records, with_repeats=with_repeats)
+            unsettled = self._lessons.settlements.remove(selection)
             self._lessons.delete([record.seq for record in records])
+        if unsettled:
+            self._on_unsettled()
         undone = Undone(forgotten, dropped, restored)
         log.event("lessons-undone", user=selection.user or "-", **undone._asdict())
         return undone

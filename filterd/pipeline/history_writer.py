@@ -28,6 +28,7 @@ class _Done(NamedTuple):
     scan: Scan
     outcome: Outcome
     time: float
+    other_copies: list[str]
 
 
 class HistoryWriter:
@@ -54,10 +55,10 @@ class HistoryWriter:
         else:
             scan.identity = self._attempt(scan, "", identity, scan.data)
 
-    def add(self, scan: Scan, outcome: Outcome) -> None:
+    def add(self, scan: Scan, outcome: Outcome, other_copies: list[str]) -> None:
         """Never raises: the message has gone, so its reply must stand."""
         with self._lock:
-            self._batch.append(_Done(scan, outcome, time.time()))
+            self._batch.append(_Done(scan, outcome, time.time(), other_copies))
             self._batch_bytes += len(scan.data)
             is_full = len(self._batch) >= _BATCH or self._batch_bytes >= _BATCH_BYTES
         if is_full:
@@ -67,14 +68,14 @@ class HistoryWriter:
         """Hand the batch to the history, which keeps it in memory until it is saved."""
         with self._lock:
             batch, self._batch, self._batch_bytes = self._batch, [], 0
-        for scan, _, _ in batch:
+        for scan, *_ in batch:
             if scan.identity is None:
                 self.identify(scan)
         for done in batch:
             self._attempt(done.scan, None, self._keep, done)
 
     def _keep(self, done: _Done) -> None:
-        scan, outcome, received = done
+        scan, outcome, received, other_copies = done
         envelope, decision = scan.envelope, scan.decision
         excerpt = decision.excerpt
         if excerpt is NO_EXCERPT:  # it could not be read
@@ -101,6 +102,8 @@ class HistoryWriter:
             scan.identity or "",
             [] if decision.verdict == "ham" else scan.evidence,
             _sent_subject(scan.data, excerpt.subject),
+            other_copies,
+            {_shown(address): text for address, text in scan.own_verdicts.items()},
         )
         can_teach = excerpt is not NO_EXCERPT and scan.identity and decision.verdict != "ham"
         self._history.add(entry, excerpt if can_teach else None)

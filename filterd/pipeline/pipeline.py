@@ -13,17 +13,21 @@ from filterd import log
 from filterd.checks.checks import Checks
 from filterd.checks.facts import Facts
 from filterd.checks.replies import Replies
+from filterd.checks.settlements import Settlements
 from filterd.errors import FilterdError, RelayError
 from filterd.learning.learning import Learning
 from filterd.mail.envelope import Envelope
+from filterd.mail.excerpt import Excerpt
+from filterd.mail.identity import identity
 from filterd.mail.scan import Data
+from filterd.mail.subject_tag import without_tags
 from filterd.pipeline.counters import Counters
+from filterd.pipeline.dispatch import Dispatch, Exits
 from filterd.pipeline.recorder import Recorder
-from filterd.pipeline.reply import DEFERRAL, Reply, rejection
 from filterd.pipeline.scan import HandOver, Outcome, Scan
 from filterd.pipeline.scorer import Scorer
-from filterd.policy.decision import Action, Decision
-from filterd.policy.rules import decide
+from filterd.policy.decision import Decision
+from filterd.policy.recipients import Policies
 from filterd.settings import Settings
 from filterd.store.digests import may_be_digest
 from filterd.store.store import Store
@@ -35,11 +39,8 @@ T = TypeVar("T")
 
 # A larger message is read in a thread, so that the other connections go on.
 _LARGEST_INLINE = 128 * 1024
-# So that the client has its reply within 10 seconds, however many messages wait with it.
-_STORE_SECONDS = 9
 _DIGEST_SECONDS = 2
 _DIGEST = Decision(0.0, "ham", "digest", "deliver", 1.0)
-_CLIENT_LEFT = Outcome("defer", DEFERRAL, "the client left")
 _OUTGOING = Decision(0.0, "ham", "outgoing", "deliver", 1.0)
 
 
@@ -61,7 +62,11 @@ class Pipeline:
         self.learning.configure(settings)
         self.settings = settings
         self._replies = Replies(self.store.correspondents, notes_posts=settings.checks_senders)
-        self._checks = Checks(settings, partial(self._step_failed, "check"), self._replies)
+        settlements = Settlements(self.store.settlement_file.current)
+        self._checks = Checks(
+            settings, partial(self._step_failed, "check"), self._replies, settlements
+        )
+        self._policies, self._tags = Policies(settings), settings.subject_tags
         self._verifier: Verifier | None = None
         self.authserv_id = ""
         if settings.dns:
@@ -81,18 +86,22 @@ class Pipeline:
         deliver: HandOver,
         hold: HandOver | None = None,
         *,
+        send_copy: HandOver | None = None,
         score_outgoing: bool = False,
+        may_withhold: bool = True,
     ) -> Outcome:
         """Gather facts, score, decide, act and record.
 
         `deliver` passes the message on, and `hold`, if given, takes the place of our quarantine.
-        The reply is 250 only if one of those, or the quarantine, has the message.
+        Where recipients differ, they are called for each copy; but with `send_copy` only for the
+        last, if any, and that passes on the others. The reply is 250 only if each copy is with one
+        of those or in the quarantine. Without `may_withhold` there is one copy, to be delivered.
         """
         started = time.monotonic()
         if self.settings.digest and may_be_digest(data) and await self._is_digest(data):
             # Like outgoing mail, it passes unchanged.
             scan = Scan(envelope, data, Facts(is_outgoing=True), _DIGEST, started)
-            return await self._act_or_defer(scan, deliver, None)
+            return await self._dispatch(envelope, [scan], Exits(deliver)).run()
         if self.settings.site.relays and not envelope.is_authenticated:
             envelope = await self._reading(data, self._checks.with_first_client, envelope, data)
         # Released mail may come back from an address in `site.clients`, but no user wrote it.
@@ -102,14 +111,19 @@ class Pipeline:
         if is_outgoing and not score_outgoing:
             scan = Scan(envelope, data, Facts(is_outgoing=True), _OUTGOING, started)
             return await self._pass_unscored(scan, deliver)
-        scan = await self._examine(envelope, data, started, is_outgoing=is_outgoing)
-        outcome = _CLIENT_LEFT  # stands if this task is cancelled
+        copies = await self._examine(envelope, data, started, is_outgoing, may_withhold)
+        dispatch = self._dispatch(envelope, copies, Exits(deliver, hold, send_copy))
         try:
-            outcome = await self._act_or_defer(scan, deliver, hold)
+            outcome = await self._act(dispatch)
         finally:
-            self.recorder.record(scan, outcome)
-        if is_outgoing and outcome.action == "deliver" and scan.decision.verdict != "spam":
-            self._remember(scan)
+            self.recorder.record(dispatch.copies)
+        for copy in dispatch.copies if is_outgoing else ():
+            if (
+                copy.outcome
+                and copy.outcome.action == "deliver"
+                and copy.decision.verdict != "spam"
+            ):
+                self._remember(copy)
         return outcome
 
     def is_outgoing(self, envelope: Envelope) -> bool:
@@ -137,29 +151,62 @@ class Pipeline:
         return await asyncio.wrap_future(self._storing.submit(ask))
 
     async def _examine(
-        self, envelope: Envelope, data: Data, started: float, *, is_outgoing: bool
-    ) -> Scan:
+        self, envelope: Envelope, data: Data, started: float, is_outgoing: bool, may_withhold: bool
+    ) -> list[Scan]:
         """Gather facts, score and decide."""
-        excerpt = await self._reading(data, self._scorer.read, data)
+        excerpt = await self._reading(data, self._read, data)
         verified, authserv_id = None, self.authserv_id
         if self._verifier and not is_outgoing:
             run = partial(self._reading, data)
             verified = await self._verifier.verify(envelope, data, excerpt.link_hosts, run)
-        facts = await self._reading(
-            data, self._checks.gather, envelope, data, verified, is_outgoing
-        )
-        score = await self._reading(data, self._scorer.score_excerpt, excerpt, facts.tokens)
-        decision = decide(score, facts, self.settings.thresholds)
-        scan = Scan(envelope, data, facts, decision, started, authserv_id=authserv_id)
+        gather = self._checks.gather
+        facts = await self._reading(data, gather, envelope, data, verified, is_outgoing)
+        score = await self._reading(data, self._scorer.score_excerpt, excerpt, facts[0].tokens)
+        groups = self._policies.decide(score, envelope.rcpts, facts, may_withhold=may_withhold)
+        if len(groups) > 1 and not may_withhold:  # one answer must serve all, so it is the site's
+            is_agreed = len({group.decision.verdict for group in groups}) == 1
+            common = gather(envelope._replace(rcpts=()), data, verified, is_outgoing)
+            chosen = (
+                groups
+                if is_agreed
+                else self._policies.decide(score, (), common, may_withhold=False)
+            )
+            groups = [chosen[0]._replace(rcpts=envelope.rcpts)]
+        copies = []
         keeps_history = self.settings.history.keep_days
-        if keeps_history:
-            self.recorder.history.note_evidence(scan, score.clues)
-        if facts.findings or (keeps_history and len(data) > _LARGEST_INLINE):
-            await self._reading(data, self.recorder.history.identify, scan)
-        return scan
+        for rcpts, decision, own_verdicts in groups:
+            part = envelope if len(groups) == 1 else envelope._replace(rcpts=rcpts)
+            copy = Scan(part, data, facts[0], decision, started)
+            copy.authserv_id, copy.own_verdicts = authserv_id, own_verdicts
+            if keeps_history:
+                self.recorder.history.note_evidence(copy, score.clues)
+            copies.append(copy)
+        if facts[0].findings or (keeps_history and len(data) > _LARGEST_INLINE):
+            for copy in copies:
+                await self._reading(data, self.recorder.history.identify, copy)
+        return copies
+
+    def _read(self, data: Data) -> Excerpt:
+        excerpt = self._scorer.read(data)
+        return without_tags(excerpt, self._tags) if self._tags else excerpt
+
+    def _dispatch(self, envelope: Envelope, copies: list[Scan], exits: Exits) -> Dispatch:
+        return Dispatch(self.store, self._storing, self.fault, exits, envelope, copies)
+
+    async def _act(self, dispatch: Dispatch) -> Outcome:
+        """Keep a receipt if copies go separately, or did so in an earlier attempt."""
+        envelope, first = dispatch.envelope, dispatch.copies[0]
+        if len(envelope.rcpts) > 1:
+            excerpt, receipts = first.decision.excerpt, self.store.receipts
+            label = f"{excerpt.field('message-id')} {excerpt.subject!r}"
+            if len(dispatch.copies) > 1 or receipts.exists(envelope, label):
+                name = first.identity or await self._reading(first.data, identity, first.data)
+                with receipts.open(envelope, label, name) as dispatch.receipt:
+                    return await dispatch.run()
+        return await dispatch.run()
 
     async def _pass_unscored(self, scan: Scan, deliver: HandOver) -> Outcome:
-        outcome = await self._act_or_defer(scan, deliver, None)
+        outcome = await self._dispatch(scan.envelope, [scan], Exits(deliver)).run()
         if outcome.action == "deliver":
             self._remember(scan)
         envelope = scan.envelope
@@ -180,54 +227,6 @@ class Pipeline:
         except Exception as error:
             self.fault(error, id=scan.id)
 
-    async def _act_or_defer(self, scan: Scan, deliver: HandOver, hold: HandOver | None) -> Outcome:
-        try:
-            return await self._act(scan, deliver, hold)
-        except Exception as error:
-            self.fault(error, id=scan.id)
-            return Outcome("defer", DEFERRAL)
-
-    async def _act(self, scan: Scan, deliver: HandOver, hold: HandOver | None) -> Outcome:
-        if self._needs_store(scan):
-            deadline = time.monotonic() + _STORE_SECONDS
-            job = self._storing.submit(self._act_in_store, scan, deadline, may_keep=not hold)
-            await asyncio.wrap_future(job)
-        action = scan.decision.action
-        if action == "reject":
-            return Outcome(action, rejection(scan.id))
-        if action == "deliver":
-            reply = await deliver(scan)
-        elif hold:
-            reply = await hold(scan)
-        else:
-            reply = Reply.of(250, f"2.0.0 Ok: accepted as {scan.id}")
-        return _outcome_of(action, reply)
-
-    def _needs_store(self, scan: Scan) -> bool:
-        """Mail that is to be delivered waits for the database only if it may be a release."""
-        decision = scan.decision
-        return decision.action != "deliver" or (
-            decision.verdict != "ham" and self.store.quarantine.is_release_announced(scan.data)
-        )
-
-    def _act_in_store(self, scan: Scan, deadline: float, *, may_keep: bool) -> None:
-        """Let a message that is being released pass as ham. Keep one that is to be quarantined."""
-        with self.store.database.until(deadline):
-            with suppress(FilterdError):  # with the database down, nothing is being released
-                if self.store.quarantine.is_being_released(scan.envelope, scan.data):
-                    scan.decision = scan.decision.overruled("ham", "released", "deliver")
-            if scan.decision.action == "quarantine" and may_keep:
-                self._quarantine(scan)
-
-    def _quarantine(self, scan: Scan) -> None:
-        decision = scan.decision
-        if scan.facts.findings and scan.identity:  # at once, and even if no history is kept
-            self.store.findings.add_now(scan.id, scan.identity, scan.facts.findings)
-        self.store.quarantine.add(
-            *(scan.id, scan.envelope, scan.without_false_results()),
-            *(decision.excerpt, decision.indicator, decision.verdict_text),
-        )
-
     async def _reading(self, data: Data, step: Callable[..., T], *arguments: object) -> T:
         """Run a step whose time grows with `data`."""
         if len(data) <= _LARGEST_INLINE:
@@ -237,9 +236,3 @@ class Pipeline:
     def _step_failed(self, step: str, error: Exception) -> None:
         self.counters.count_error("scoring")
         log.failure(f"{step}-failed", error)
-
-
-def _outcome_of(action: Action, reply: Reply) -> Outcome:
-    if reply.is_ok:
-        return Outcome(action, reply)
-    return Outcome("defer" if reply.code < 500 else "refused", reply, str(reply))

@@ -6,8 +6,11 @@ from filterd import log
 from filterd.errors import FilterdError
 from filterd.pipeline.counters import Counters
 from filterd.pipeline.history_writer import HistoryWriter
+from filterd.pipeline.reply import DEFERRAL
 from filterd.pipeline.scan import Outcome, Scan
 from filterd.store.store import Store
+
+_CLIENT_LEFT = Outcome("defer", DEFERRAL, "the client left")
 
 
 class Recorder:
@@ -17,8 +20,13 @@ class Recorder:
         self.history = HistoryWriter(store.history, self._failed)
         self._is_failing = False
 
-    def record(self, scan: Scan, outcome: Outcome) -> None:
+    def record(self, copies: list[Scan]) -> None:
         """Never waits for the database: the daemon calls `save` every few seconds."""
+        for copy in copies:
+            others = [other.id for other in copies if other is not copy]
+            self._record(copy, copy.outcome or _CLIENT_LEFT, others)
+
+    def _record(self, scan: Scan, outcome: Outcome, others: list[str]) -> None:
         envelope, decision = scan.envelope, scan.decision
         seconds = time.monotonic() - scan.started
         self._counters.count_message(decision.verdict, outcome.action, seconds)
@@ -26,6 +34,8 @@ class Recorder:
             self._store.tallies.add(decision.verdict, decision.indicator)
         optional = {
             "reason": decision.reason,
+            "own_verdicts": ",".join(map("=".join, scan.own_verdicts.items())),
+            "other_copies": ",".join(others),
             "held_back": decision.held_back,
             "queue_id": envelope.queue_id,
             "reply": outcome.note,
@@ -44,7 +54,7 @@ class Recorder:
             **{key: value for key, value in optional.items() if value},
         )
         if self._store.history.keep_days:
-            self.history.add(scan, outcome)
+            self.history.add(scan, outcome, others)
             if scan.facts.findings and scan.identity:
                 self._store.findings.add(scan.id, scan.identity, scan.facts.findings)
 

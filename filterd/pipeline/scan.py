@@ -1,12 +1,13 @@
-"""One message in the pipeline, and what became of it."""
+"""One copy of a message in the pipeline, and what became of it."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from filterd.checks import results
 from filterd.checks.facts import Facts
 from filterd.classify.clue import PlainClue
+from filterd.errors import RelayError
 from filterd.mail.envelope import Envelope
 from filterd.mail.rewrite import rewrite
 from filterd.mail.scan import Data
@@ -15,8 +16,16 @@ from filterd.policy.decision import OUR_FIELDS, Action, Decision
 from filterd.store.quarantine import new_id
 
 
-@dataclass
+class Outcome(NamedTuple):
+    action: Action | Literal["defer", "refused"]  # refused: for good, by the next hop
+    reply: Reply  # for the client
+    note: str = ""  # for the log
+
+
+@dataclass(eq=False)
 class Scan:
+    """A message has one for each group of recipients with the same verdict and action."""
+
     envelope: Envelope
     data: Data
     facts: Facts
@@ -26,6 +35,14 @@ class Scan:
     evidence: list[PlainClue] = field(default_factory=list)  # for the history, unless it is ham
     identity: str | None = None  # that of a lesson on it, once the history has worked it out
     authserv_id: str = ""  # our name in Authentication-Results, if we verified the message
+    # By address, for recipients whose verdict has a reason that the others must not see.
+    own_verdicts: dict[str, str] = field(default_factory=dict)
+    outcome: Outcome | None = None
+
+    def keep_only(self, rcpts: Collection[str]) -> None:
+        self.envelope = self.envelope._replace(rcpts=tuple(rcpts))
+        kept = set(self.envelope.recipients)
+        self.own_verdicts = {x: text for x, text in self.own_verdicts.items() if x in kept}
 
     def headers(self) -> list[tuple[str, str]]:
         """Return the fields that go on top. Values are folded with bare line feeds."""
@@ -35,8 +52,13 @@ class Scan:
             return [("Authentication-Results", value), *fields]
         return fields
 
-    def tagged(self) -> Iterator[bytes]:
-        return rewrite(self.data, self.headers(), OUR_FIELDS + self._false_results())
+    def tagged(
+        self, fields: list[tuple[str, str]] | None = None, also_drop: tuple[str, ...] = ()
+    ) -> Iterator[bytes]:
+        """Yield the message to deliver: with our fields, or else these, and any subject tag."""
+        added = self.headers() if fields is None else fields
+        dropped = OUR_FIELDS + also_drop + self._false_results()
+        return rewrite(self.data, added, dropped, self.decision.subject_tag)
 
     def without_false_results(self) -> Data:
         """Return the message to keep, since a release sends it on without passing here again."""
@@ -51,10 +73,12 @@ class Scan:
         return (results.bearing_name(self.authserv_id),) if self.authserv_id else ()
 
 
-class Outcome(NamedTuple):
-    action: Action | Literal["defer", "refused"]  # refused: for good, by the next hop
-    reply: Reply  # for the client
-    note: str = ""  # for the log
+class RecipientsRefusedError(RelayError):
+    """The next hop will never take a copy for these, and has been sent it for nobody."""
+
+    def __init__(self, rcpts: list[str], reply: Reply) -> None:
+        super().__init__(str(reply))
+        self.rcpts, self.reply = rcpts, reply
 
 
 # How a front end passes a message on. A 250 means that the next hop or the MTA has it.

@@ -25,6 +25,7 @@ class Decision(NamedTuple):
     excerpt: Excerpt = NO_EXCERPT
     log_odds: float = 0.0
     held_back: Action | None = None  # what would have been done with enough lessons
+    subject_tag: str = ""
 
     @property
     def verdict_text(self) -> str:
@@ -32,7 +33,9 @@ class Decision(NamedTuple):
 
     def overruled(self, verdict: Verdict, reason: str, action: Action) -> "Decision":
         """Return a decision that keeps the score, but does not follow from it."""
-        return self._replace(verdict=verdict, reason=reason, action=action, held_back=None)
+        return self._replace(
+            verdict=verdict, reason=reason, action=action, held_back=None, subject_tag=""
+        )
 
     def headers(self, scan_id: str) -> list[tuple[str, str]]:
         # Sieve rules match "yes" anywhere in X-Spam-Status, so it carries no reason.

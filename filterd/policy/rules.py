@@ -29,7 +29,7 @@ class ContentScore(NamedTuple):
 
 
 def decide(score: ContentScore, facts: Facts, thresholds: Thresholds) -> Decision:
-    """GTUBE comes first, then the allow list, the block list, forgery, replies and the score."""
+    """In order: GTUBE, the allow and block lists, forgery, replies, own reports and the score."""
     excerpt = score.excerpt
     if excerpt.is_gtube:
         action = _action(math.inf, thresholds)
@@ -48,12 +48,13 @@ def decide(score: ContentScore, facts: Facts, thresholds: Thresholds) -> Decisio
         decision = decision._replace(verdict="spam", reason=f"forged: {facts.forged}")
     elif facts.contact == "reply":
         return decision.overruled("ham", "reply", "deliver")
+    elif facts.settled and facts.settled.how == "rescued":
+        return decision.overruled("ham", " ".join(facts.settled), "deliver")
+    elif facts.settled:
+        # It goes to Junk, from where the user can rescue it. Only the score may withhold it.
+        decision = decision._replace(verdict="spam", reason=" ".join(facts.settled))
     elif leans and not decision.reason:
         decision = decision._replace(reason="correspondent")
-    if decision.action != "deliver" and facts.allowed_recipient:
-        # One SMTP reply serves all recipients, so all get the message, marked as spam.
-        reason = f"delivered for allowed {facts.allowed_recipient}"
-        return decision._replace(reason=reason, action="deliver")
     return decision
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -114,6 +115,14 @@ class History:
                 return self._records(own)[0]
             before = rows[-1][0]
         raise NotFoundError(f"the history has no message {message_id}; it may have expired")
+
+    def other_copies(self, record: Record) -> list[Record]:
+        """Return the records of the same message for its other recipients."""
+        found = []
+        for message_id in record.entry.other_copies:
+            with suppress(NotFoundError):
+                found.append(self.get(message_id))
+        return found
 
     def excerpt(self, record: Record) -> Excerpt:
         rows = self._db.query("SELECT data FROM history_excerpts WHERE key = ?", record.key)

@@ -46,6 +46,8 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     identity: str  # that of a lesson on it; may be empty for ham with a Message-ID
     evidence: list[PlainClue]  # none for ham
     sent_subject: str = ""  # if it differs from the classifier's, which the fingerprint needs
+    other_copies: list[str] = []  # the ids under which other recipients had another fate
+    own_verdicts: dict[str, str] = {}  # by recipient, where the reason was theirs alone
 
     @property
     def shown_subject(self) -> str:
@@ -60,6 +62,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
             f"{self.id} {self.verdict} {self.action} {self.queue_id} {self.client}"
             f" {self.reply.partition(_QUEUED_AS)[2]} {self.message_id} {self.subject}"
             f" {self.author} {self.sender} {self.sent_subject} {' '.join(self.recipients)}"
+            f" {' '.join(self.own_verdicts.values())}"
         )
 
 
@@ -84,6 +87,10 @@ class Record(NamedTuple):
     later: list[Event]
     can_teach: bool
     findings: Findings | None = None
+
+    def fate(self) -> str:
+        """Return the action and the kinds of later event, such as `quarantine, released`."""
+        return ", ".join([self.entry.action, *dict.fromkeys(event.name for event in self.later)])
 
     def checks(self) -> list[str]:
         """Return what was found about the sender, in words."""

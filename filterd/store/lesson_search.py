@@ -9,7 +9,8 @@ from filterd.store.database import Database, marks
 State: TypeAlias = Literal["learned", "waiting", "spare"]
 # How a user's report stood to the score when it came. It is `confirmed` if the administrator or
 # another user vouched for it, or if its user has no limits. The administrator's have none.
-Stance: TypeAlias = Literal["", "agrees", "unsure", "contradicts", "confirmed"]
+# A `personal` report junks a newsletter that others read.
+Stance: TypeAlias = Literal["", "agrees", "unsure", "contradicts", "confirmed", "personal"]
 
 # A replaced lesson stays `learned` until the next epoch, because token tables have learned it.
 REPLACED = "SELECT replaces FROM lessons WHERE replaces IS NOT NULL"

@@ -14,8 +14,10 @@ from filterd.mail.text import printable
 from filterd.store.database import Database, marks, new_epoch
 from filterd.store.digests import Digests
 from filterd.store.findings import KeptFindings
+from filterd.store.history import History
 from filterd.store.lesson_search import AT_ONCE as AT_ONCE
 from filterd.store.lesson_search import IN_USE, REPLACED, LessonSearch, Record
+from filterd.store.settlements import SettlementRows
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -62,6 +64,8 @@ class Lessons:
         self.search = LessonSearch(database)
         self.digests = Digests(database)
         self.findings = KeptFindings(database)
+        self.history = History(database, keep_days=0)  # to be searched only
+        self.settlements = SettlementRows(database)
 
     def transaction(self) -> AbstractContextManager[None]:
         return self._db.transaction()
@@ -124,6 +128,7 @@ class Lessons:
         wanted = list(set(identities))
         known = 0
         with self.erasing():
+            self.settlements.remove_on(wanted)
             for start in range(0, len(wanted), AT_ONCE):
                 page = wanted[start : start + AT_ONCE]
                 known += sum(map(bool, self.search.on(page).values()))

@@ -12,6 +12,8 @@ from filterd.store.findings import KeptFindings
 from filterd.store.history import History
 from filterd.store.lessons import Lessons
 from filterd.store.quarantine import Quarantine
+from filterd.store.receipts import Receipts
+from filterd.store.settlements import SettlementFile
 from filterd.store.tallies import Tallies
 
 
@@ -33,6 +35,8 @@ class Store:
         self.quarantine = Quarantine(
             self.database, settings.quarantine.capacity, settings.state_dir, self.history
         )
+        self.receipts = Receipts(settings.state_dir)
+        self.settlement_file = SettlementFile(settings.state_dir)
         self.tallies = Tallies(self.database)
 
     def check(self) -> None:

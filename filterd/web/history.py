@@ -35,7 +35,8 @@ def _record_page(request: Request) -> Response:
         held = store.quarantine.get(record.entry.id)
     except NotFoundError:
         held = None
-    return page(request, "history_record.html", record=record, held=held, place=_place(request))
+    values = {"record": record, "held": held, "others": store.history.other_copies(record)}
+    return page(request, "history_record.html", 200, place=_place(request), **values)
 
 
 def _teach(request: Request, form: FormData) -> Next:

@@ -18,7 +18,7 @@ def blocked_by(data):
     def fail(error):
         raise error
 
-    return Checks(SETTINGS, fail).gather(Envelope(), data).blocked_by
+    return Checks(SETTINGS, fail).gather(Envelope(), data)[0].blocked_by
 
 
 def carrying(name, content=b"MZ"):

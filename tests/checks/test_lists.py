@@ -4,7 +4,7 @@ from filterd import settings_file
 from filterd.checks.checks import Checks
 from filterd.mail.envelope import Envelope
 from filterd.pipeline.scorer import Scorer
-from filterd.policy import rules
+from filterd.policy.recipients import Policies
 from tests.support.mail import HAM, SPAM, gtube, made_up
 
 LISTS = {
@@ -32,10 +32,9 @@ def decide(trained):
 
     def decide(data, client="203.0.113.1", sender="a@example.com", to=("b@example.test",)):
         envelope = Envelope(f"FROM:<{sender}>", tuple(f"TO:<{x}>" for x in to), client)
-        decision = rules.decide(
-            scorer.score(data), checks.gather(envelope, data), settings.thresholds
-        )
-        return f"{decision.action}: {decision.verdict_text}"
+        facts = checks.gather(envelope, data)
+        groups = Policies(settings).decide(scorer.score(data), envelope.rcpts, facts)
+        return "; ".join(f"{x.decision.action}: {x.decision.verdict_text}" for x in groups)
 
     return decide
 
@@ -63,7 +62,8 @@ def test_block_entries(decide):
     ):
         assert decide(HAM, **envelope) == f"quarantine: spam (blocked: {entry})"
     assert decide(HAM, sender="a@notexample.net") == "deliver: ham"
-    assert decide(HAM, to=["trap@example.test", "b@example.test"]) == "deliver: ham"
+    said = decide(HAM, to=["trap@example.test", "b@example.test"])
+    assert said == "quarantine: spam (blocked: recipient trap@example.test); deliver: ham"
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_a_from_domain_is_blocked_without_proof(decide, author, entry):
 
 def test_adding_the_postmaster_does_not_make_spam_ham(decide):
     said = decide(SPAM, to=["b@example.test", "postmaster@example.test"])
-    assert said == "deliver: spam (delivered for allowed recipient postmaster@)"
+    assert said == "quarantine: spam; deliver: ham (allowed: recipient postmaster@)"
 
 
 RESULT = "Authentication-Results: mx.example.test;"

@@ -37,7 +37,7 @@ def write(replies, *to, sender=ALICE, fields="", author=None):
 
 
 def contact(replies, sender, fields=ANSWER, to=(ALICE,), author=None):
-    return replies.contact(*mail(sender, to, fields, author))
+    return replies.contacts(*mail(sender, to, fields, author)).get(to[-1])
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,8 @@ def contact(replies, sender, fields=ANSWER, to=(ALICE,), author=None):
         (BOB, {"fields": "In-Reply-To: <2@example.test>\r\n"}, "correspondent"),
         ("colleague@example.net", {"fields": ""}, None),
         (BOB, {"to": ["carol@example.test"]}, None),
-        (BOB, {"to": [ALICE, *(f"{n}@example.test" for n in range(20))]}, None),
+        (BOB, {"to": [ALICE, "carol@example.test"]}, None),
+        (BOB, {"to": [*(f"{n}@example.test" for n in range(50)), ALICE]}, "reply"),
         ("stranger@example.com", {}, None),
         ("stranger@example.com", {"author": BOB}, None),
         (BOB, {"author": "stranger@example.com"}, None),

@@ -22,7 +22,7 @@ def fail(error):
 def facts_of(*values, author="team@example.org"):
     data = message(headers="".join(f"Authentication-Results: {value}\n" for value in values))
     data = data.replace(b"team@example.org", author.encode())
-    return Checks(SETTINGS, fail).gather(Envelope(client="192.0.2.1"), data)
+    return Checks(SETTINGS, fail).gather(Envelope(client="192.0.2.1"), data)[0]
 
 
 @pytest.mark.parametrize(

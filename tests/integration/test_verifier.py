@@ -55,7 +55,7 @@ def checker(server, own=(), **lists):
     async def check(data=MAIL, sender="team@example.org", client="203.0.113.9", links=()):
         envelope = Envelope(f"FROM:<{sender}>", client=client)
         verified = await verifier.verify(envelope, data, links, inline)
-        return checks.gather(envelope, data, verified).findings
+        return checks.gather(envelope, data, verified)[0].findings
 
     return check
 
@@ -130,7 +130,7 @@ def test_a_check_that_raises_condemns_nothing(monkeypatch, name):
         verifier = Verifier(Dns(server.address), ["example.org"], errors.append)
         verified = asyncio.run(verifier.verify(envelope, MAIL, [], inline))
     assert (len(errors), verified.dmarc) == (1, "temperror")
-    assert not Checks(settings, fail).gather(envelope, MAIL, verified).forged
+    assert not Checks(settings, fail).gather(envelope, MAIL, verified)[0].forged
 
 
 def test_look_ups_run_side_by_side():

@@ -48,7 +48,9 @@ def fail(error):
 
 
 def assert_gets_a_verdict(data, argument):
-    facts = Checks(SETTINGS, fail).gather(Envelope(f"FROM:{argument}", (f"TO:{argument}",)), data)
+    (facts,) = Checks(SETTINGS, fail).gather(
+        Envelope(f"FROM:{argument}", (f"TO:{argument}",)), data
+    )
     decision = decide(Scorer(SETTINGS, lambda: EMPTY, fail).score(data), facts, SETTINGS.thresholds)
     assert decision.verdict_text in ("ham", "unsure", "spam")
     assert len(decision.excerpt.pack()) <= excerpt.LONGEST

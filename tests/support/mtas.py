@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.support.site import is_alive
 from tests.support.system import ROOT, eventually, free_port, is_listening, need, run, shipped
 
 _MAIN = """
@@ -129,6 +130,19 @@ class Postfix:
     def stop(self):
         subprocess.run(["postfix", "stop"], env=self._environment, capture_output=True, check=False)
 
+    def kill(self):
+        """Kill the master that `start` made, and its children."""
+        master = psutil.Process(int((self.folder / "queue/pid/master.pid").read_text()))
+        master.suspend()
+        family = [*master.children(recursive=True), master]
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        eventually(lambda: not any(map(is_alive, family)))
+
+    def retry(self):
+        self.tool("postqueue", "-f")
+
     @property
     def log(self):
         return (self.folder / "log").read_text(errors="replace")
@@ -166,6 +180,8 @@ define(`confAUTH_MECHANISMS', `PLAIN')
 define(`confCW_FILE', `-o /dev/null')
 include(`{folder}/filterd.m4')
 MAILER(`smtp')
+LOCAL_RULE_3
+Rsame-as-postmaster < @ $+ >\t$: postmaster < @ $1 >
 LOCAL_CONFIG
 ESASL_CONF_PATH={folder}
 """
@@ -221,6 +237,12 @@ class Sendmail:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+
+    def kill(self):
+        self.stop()
+
+    def retry(self):
+        run(*self._command, "-q")
 
     def on_hold(self):
         return run(*self._command, "-bp", "-qQ").count("spam indicator")

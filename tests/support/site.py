@@ -47,7 +47,7 @@ class Site:
     def configure(self, values):
         """Set dotted keys; None removes one."""
         self.values = {k: v for k, v in (self.values | values).items() if v is not None}
-        self.config.write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in self.values.items()))
+        self.config.write_text("".join(f"{k} = {_toml(v)}\n" for k, v in self.values.items()))
         return self
 
     def attempt(self, *argv, stdin=b""):
@@ -182,6 +182,12 @@ class Response(NamedTuple):
     body: bytes
     headers: object
     url: str
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{k} = {_toml(v)}" for k, v in value.items()) + "}"
+    return f"[{', '.join(map(_toml, value))}]" if isinstance(value, list) else json.dumps(value)
 
 
 def is_alive(process):

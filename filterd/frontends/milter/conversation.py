@@ -80,11 +80,16 @@ class Transaction:
         self._client = client
         self._mail = "FROM:" + _argument(mail)
         self._rcpts: list[str] = []
+        self.paths: dict[str, bytes] = {}  # each RCPT argument's address, as the MTA wrote it
+        self.subjects: list[tuple[str, bytes]] = []  # the name and value of each Subject field
+        self.copy_id = ""  # what it says its id is, as do our own copies that come back
+        self.is_left_with_mta = False
         self._in_body = False
         self.spool.write(received)
 
     def add_recipient(self, *words: bytes) -> None:
         self._rcpts.append("TO:" + _argument(words))
+        self.paths[self._rcpts[-1]] = words[0]
 
     def add_field(self, name: str, value: bytes) -> None:
         if not self._sees_spaces and not value.startswith((b"\t", b"\r", b"\n")):
@@ -96,6 +101,10 @@ class Transaction:
                 self.forged[key].append(self._seen[key])
         if b"\n" in value:
             value = value.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+        if key == "subject":
+            self.subjects.append((name, value))
+        elif key == "x-spam-indicator-id":
+            self.copy_id = from_wire(value[:100]).strip()
         self.spool.write(b"%b:%b\r\n" % (name.encode(), value))
 
     def add_body(self, chunk: bytes) -> None:

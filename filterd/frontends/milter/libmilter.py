@@ -32,7 +32,7 @@ RECIPIENT: int = milter.P_NR_RCPT
 FIELD: int = milter.P_NR_HDR
 BODY: int = milter.P_NR_BODY
 
-_ACTIONS = milter.ADDHDRS | milter.CHGHDRS | milter.QUARANTINE
+_ACTIONS = milter.ADDHDRS | milter.CHGHDRS | milter.ADDRCPT | milter.DELRCPT | milter.QUARANTINE
 # DATA is answered, though nothing is done there: over TCP, that spares a 40 ms delayed ACK.
 # The end of the header is not skipped: libmilter would never answer a message without fields.
 _HEADER_END: int = milter.P_NR_EOH
@@ -145,7 +145,7 @@ def refuse(context: Context, reply: Reply) -> int:
     return int(milter.REJECT if reply.code >= 500 else milter.TEMPFAIL)
 
 
-# Any thread may call the next three, while the callback for the end of the message waits for it.
+# Any thread may call the next six, while the callback for the end of the message waits for it.
 
 
 def prepend_field(context: Context, name: str, value: str) -> None:
@@ -156,6 +156,19 @@ def delete_fields(context: Context, name: str, indexes: list[int]) -> None:
     # From the last, because Postfix renumbers the others after each deletion.
     for index in reversed(indexes):
         context.chgheader(name, index, None)
+
+
+def change_field(context: Context, name: str, index: int, value: str) -> None:
+    """`value` starts with the space after the colon, and is folded with bare line feeds."""
+    context.chgheader(name, index, value if connection_of(context).sees_spaces else value[1:])
+
+
+def delete_recipient(context: Context, path: str) -> None:
+    context.delrcpt(path)
+
+
+def add_recipient(context: Context, path: str) -> None:
+    context.addrcpt(path)
 
 
 def hold(context: Context, reason: str) -> None:

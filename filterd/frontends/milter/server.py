@@ -3,30 +3,32 @@
 import asyncio
 import socket
 import time
-from collections.abc import Callable, Coroutine
-from functools import partial
+from collections.abc import Awaitable, Callable, Coroutine
 from queue import SimpleQueue
 from typing import Any
 
 from filterd import log
 from filterd.frontends.milter import libmilter
 from filterd.frontends.milter.conversation import Client, Transaction
+from filterd.frontends.milter.edits import Edits
 from filterd.frontends.milter.libmilter import CONTINUE, Callback, Context, connection_of, macro
 from filterd.mail.envelope import Envelope
 from filterd.mail.spool import TooLargeError
 from filterd.pipeline.pipeline import Pipeline
-from filterd.pipeline.reply import DEFERRAL, OK, TOO_LARGE, Reply
+from filterd.pipeline.reply import DEFERRAL, TOO_LARGE, Reply
 from filterd.pipeline.scan import Outcome, Scan
-from filterd.settings import Milter
+from filterd.settings import Milter, Settings
 
 # libmilter sends the last answer after the callback has returned.
 _LAST_ANSWER_SECONDS = 0.3
-# So many header edits fit into the socket's buffer, and cannot make the event loop wait.
-_MOST_INLINE_EDITS = 10
 
 
 class MilterServer:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(
+        self, pipeline: Pipeline, relay: Callable[[Settings, Scan], Awaitable[Reply]]
+    ) -> None:
+        """`relay` sends a copy by SMTP, since the MTA can keep only one."""
+        self._relay = relay
         self._pipeline = pipeline
         self._in_flight: set[Transaction] = set()
         self._tasks: set[asyncio.Task[None]] = set()  # the loop itself holds them only weakly
@@ -100,11 +102,16 @@ class MilterServer:
         try:
             message.add_body(b"")
             envelope, data = message.envelope(macro(context, "i")), message.spool.read()
-            deliver = partial(_tag, context, message)
-            hold = partial(_hold, context, message) if self._settings.hold_queue else None
-            score = not connection.passes_unscored
+            if message.copy_id and self._pipeline.store.receipts.exists(envelope, message.copy_id):
+                return CONTINUE  # our own copy, on its way back in
+            edits = Edits(context, message, self._send_copy)
             outcome = self._run_on_loop(
-                self._pipeline.process(envelope, data, deliver, hold, score_outgoing=score)
+                self._pipeline.process(
+                    *(envelope, data, edits.deliver),
+                    edits.hold if self._settings.hold_queue else None,
+                    send_copy=self._send_copy,
+                    score_outgoing=not connection.passes_unscored,
+                )
             )
         except TooLargeError:
             log.warning("message-too-large", size=message.spool.size)
@@ -113,7 +120,12 @@ class MilterServer:
             self._end_transaction(context)
         if not outcome.reply.is_ok:
             return libmilter.refuse(context, outcome.reply)
-        return libmilter.DISCARD if outcome.action == "quarantine" and not hold else CONTINUE
+        return CONTINUE if message.is_left_with_mta else libmilter.DISCARD
+
+    async def _send_copy(self, scan: Scan) -> Reply:
+        """Sendmail shows it to us again. Until then its id is a secret, so no sender has it."""
+        with self._pipeline.store.receipts.announcing(scan.envelope, scan.id):
+            return await self._relay(self._pipeline.settings, scan)
 
     def _run_on_loop(self, work: Coroutine[Any, Any, Outcome]) -> Outcome:
         """As `asyncio.run_coroutine_threadsafe` and a wait for its result, with less CPU.
@@ -177,26 +189,3 @@ def _give_up(context: Context, reply: Reply) -> int:
     if connection_of(context).passes_unscored:
         return libmilter.ACCEPT
     return libmilter.refuse(context, reply)
-
-
-async def _tag(context: Context, message: Transaction, scan: Scan) -> Reply:
-    """Have the MTA replace incoming copies of our fields with ours."""
-    if scan.facts.is_outgoing:
-        return OK
-
-    def edit() -> None:
-        for name, indexes in message.forged.items():
-            libmilter.delete_fields(context, name, indexes)
-        for name, value in reversed(scan.headers()):
-            libmilter.prepend_field(context, name, value)
-
-    if sum(map(len, message.forged.values())) > _MOST_INLINE_EDITS:
-        await asyncio.to_thread(edit)
-    else:
-        edit()
-    return OK
-
-
-async def _hold(context: Context, message: Transaction, scan: Scan) -> Reply:
-    libmilter.hold(context, f"spam indicator {scan.decision.indicator:.4f}")
-    return await _tag(context, message, scan)

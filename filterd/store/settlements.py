@@ -1,0 +1,145 @@
+"""What users' reports have settled. `checks/settlements.py` says what the rows mean.
+
+The database shares them between hosts. Each host has their hashes in a file, which its workers
+read, so that no message waits for the database.
+"""
+
+import os
+import time
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from filterd.checks.settlements import Settlement
+from filterd.store.database import Database, marks
+from filterd.store.files import make_folder, replacing
+from filterd.store.lesson_search import AT_ONCE, Selection
+
+KEPT_FOR_A_USER = 1000
+
+_VERSION_SIZE = 64
+_ADD = "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (reporter, identity) DO "
+_REPLACE = (
+    "UPDATE SET party = excluded.party, kind = excluded.kind, author = excluded.author,"
+    " taught = excluded.taught"
+)
+
+
+class SettlementRows:
+    """One for each report, so that undoing a report brings back what held before it."""
+
+    def __init__(self, database: Database) -> None:
+        self._db = database
+
+    def add(self, reports: Sequence[tuple[str, str, Settlement, bool]]) -> None:
+        """Call in a transaction, with the user, the identity, and whether to replace a row."""
+        if not reports:
+            return
+        now = time.time()
+        for number, (user, identity, settlement, replaces) in enumerate(reports):
+            row = user, identity, *settlement, now + number * 1e-6
+            self._db.run(_ADD + (_REPLACE if replaces else "NOTHING"), *row)
+        for user in {report[0] for report in reports}:
+            self._db.run(
+                "DELETE FROM settlements WHERE reporter = ? AND taught <= (SELECT taught"
+                " FROM settlements WHERE reporter = ? ORDER BY taught DESC LIMIT 1 OFFSET ?)",
+                *(user, user, KEPT_FOR_A_USER),
+            )
+        self._changed()
+
+    def remove(self, selection: Selection) -> int:
+        """Call in a transaction, while the selected lessons still exist."""
+        where, values = selection.where()
+        if selection.only_waiting:  # the administrator keeps it from others, not from its user
+            return 0
+        if selection.ids is not None:
+            where = (
+                f"(reporter, identity) IN (SELECT reporter, identity FROM lessons WHERE {where})"
+            )
+        if removed := self._db.run(f"DELETE FROM settlements WHERE {where}", *values):
+            self._changed()
+        return removed
+
+    def remove_on(self, identities: Sequence[str]) -> None:
+        """Call in a transaction."""
+        for start in range(0, len(identities), AT_ONCE):
+            page = identities[start : start + AT_ONCE]
+            if self._db.run(f"DELETE FROM settlements WHERE identity IN ({marks(page)})", *page):
+                self._changed()
+
+    def find(self, selection: Selection) -> list[tuple[str, Settlement, float]]:
+        """Return the user, the settlement and its time, oldest first. Select no ids or states."""
+        where, values = selection.where()
+        rows = self._db.query(
+            f"SELECT reporter, party, kind, author, taught FROM settlements WHERE {where}"
+            " ORDER BY taught",
+            *values,
+        )
+        return [(user, Settlement(*rest), taught) for user, *rest, taught in rows]
+
+    def is_junked_by_another(self, party: str, user: str) -> bool:
+        query = "SELECT 1 FROM settlements WHERE party = ? AND reporter != ? AND kind != 'rescued'"
+        return bool(self._db.query(f"{query} LIMIT 1", party, user))
+
+    def version(self) -> str:
+        """Differs after any change. A restore changes the epoch."""
+        return "{} {}".format(*self._db.query("SELECT epoch, settled FROM state")[0])
+
+    def _changed(self) -> None:
+        self._db.run("UPDATE state SET settled = settled + 1")
+
+
+class SortedHashes:
+    def __init__(self, packed: bytes = b"") -> None:
+        self._hashes = array("Q", packed[: len(packed) // 8 * 8])
+
+    def __len__(self) -> int:
+        return len(self._hashes)
+
+    def __contains__(self, key: object) -> bool:
+        at = bisect_left(self._hashes, key)  # type: ignore[call-overload]
+        return at < len(self._hashes) and bool(self._hashes[at] == key)
+
+
+_NONE = SortedHashes()
+
+
+class SettlementFile:
+    """The version of the rows and the size of the rest, and then the hashes in order."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / "settlements"
+        self._name = str(self._path)
+        self._read: tuple[object, SortedHashes] = None, _NONE
+
+    def current(self) -> SortedHashes:
+        """Costs one `stat` unless the file has been replaced."""
+        try:
+            status = os.stat(self._name)
+            if (stamp := (status.st_ino, status.st_mtime_ns)) != self._read[0]:
+                self._read = stamp, SortedHashes(self._path.read_bytes()[_VERSION_SIZE:])
+        except FileNotFoundError:
+            return _NONE
+        return self._read[1]
+
+    def has(self, version: str) -> bool:
+        try:
+            with self._path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size - _VERSION_SIZE
+                return file.read(_VERSION_SIZE) == _heading(version, size)
+        except FileNotFoundError:
+            return False
+
+    def write(self, version: str, hashes: Iterable[int]) -> None:
+        packed = array("Q", sorted(hashes)).tobytes()
+        if not packed:
+            self._path.unlink(missing_ok=True)
+            return
+        make_folder(self._path.parent)
+        with replacing(self._path) as file:
+            file.write(_heading(version, len(packed)) + packed)
+
+
+def _heading(version: str, size: int) -> bytes:
+    return f"{version} {size}".encode().ljust(_VERSION_SIZE)
