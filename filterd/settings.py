@@ -196,6 +196,14 @@ class Spamd(_Section, frozen=True):
     tell: bool = False
 
 
+class Semantic(_Section, frozen=True):
+    model: str = "Xenova/all-MiniLM-L6-v2"  # a name on Hugging Face, or a folder
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"/[^\0]*|\w[\w.-]*(/\w[\w.-]*)?", self.model, re.ASCII):
+            raise ValueError(f"model {self.model!r} is neither owner/name nor an absolute path")
+
+
 class Database(_Section, frozen=True):
     url: str | None = None
 
@@ -264,6 +272,7 @@ class Settings(_Section, frozen=True):
     state_dir: Path = field(default_factory=_default_state_dir)
     workers: Annotated[int, Meta(ge=1, le=256)] = field(default_factory=lambda: os.cpu_count() or 1)
     classifier: Classifier = "ensemble"
+    semantic: Semantic | None = None
     subject_tag: str | bool = ""
     thresholds: Thresholds = Thresholds()
     recipients: tuple[Recipients, ...] = ()
@@ -312,6 +321,8 @@ class Settings(_Section, frozen=True):
                 " whose Authentication-Results you trust, or else [dns]"
             )
         _check_subject_tag(self.subject_tag)
+        if self.semantic and self.classifier != "ensemble":
+            raise ValueError('[semantic] needs classifier = "ensemble"')
         if self.digest and not self.site.domains:
             raise ValueError("[digest] needs site.domains, since digests go only to those domains")
         if self.digest and self.web and self.digest.listen == self.web.listen:

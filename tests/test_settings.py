@@ -1,4 +1,4 @@
-"""Settings for recipients, the digest and spamd."""
+"""What the settings refuse, and how they combine."""
 
 import pytest
 
@@ -54,6 +54,8 @@ def test_the_sites_thresholds_fill_in_around_a_recipients_own(load, own, expecte
         (ENTRY + "thresholds = { reject = 0.999 }", "needs proxy.placement"),
         (ENTRY + "thresholds = { spamm = 0.9 }", "did you mean recipients.thresholds.spam"),
         (ENTRY + "spam = 0.9", "did you mean recipients.thresholds.spam"),
+        ('[semantic]\nmodel = "../models"', "neither owner/name nor an absolute path"),
+        ('classifier = "robinson"\n[semantic]', "needs classifier"),
         (DIGEST, "needs site.domains"),
         (SITE + DIGEST.replace("postmaster@", ""), "is not an address"),
         (SITE + DIGEST.replace("https://", ""), "is not a web address"),
