@@ -349,7 +349,7 @@ def test_if_scoring_fails_the_mail_is_delivered(trained, sink):
         ("filterd.frontends.smtp.hop", "RelayHop.rcpt", HAM),
         ("filterd.frontends.smtp.framing", "DataDecoder.feed", HAM),
         ("filterd.pipeline.scan", "rewrite", HAM),
-        ("filterd.pipeline.pipeline", "decide", HAM),
+        ("filterd.policy.recipients", "decide", HAM),
         ("filterd.store.quarantine", "Quarantine.add", SPAM),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
