@@ -12,6 +12,7 @@ import http.client
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -22,11 +23,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from filterd.mail.index import read_index
+from tests.support.spamd import UNPACKED
 
 REDIS_PORT, SCAN_PORT, LEARN_PORT = 22379, 22333, 22334
+SPAMD_PORT = 22783
 
 
 class Peer(NamedTuple):
@@ -43,9 +46,9 @@ def run(argv: list[str], message: Path, ok: tuple[int, ...] = (0,), size: int | 
 
 
 @contextmanager
-def daemon(argv: list[str], *ports: int) -> Iterator[None]:
-    """Start a server, wait until it listens, and stop it afterwards."""
-    with subprocess.Popen(argv, stdout=subprocess.DEVNULL) as process:
+def daemon(argv: list[str], *ports: int, log: IO[bytes] | None = None) -> Iterator[int]:
+    """Start a server, yield its process id once it listens, and stop it afterwards."""
+    with subprocess.Popen(argv, stdout=subprocess.DEVNULL, stderr=log) as process:
         try:
             deadline = time.monotonic() + 120
             for port in ports:
@@ -53,7 +56,7 @@ def daemon(argv: list[str], *ports: int) -> Iterator[None]:
                     if process.poll() is not None or time.monotonic() > deadline:
                         raise RuntimeError(f"{argv[0]} did not start")
                     time.sleep(0.1)
-            yield
+            yield process.pid
         finally:
             process.terminate()
 
@@ -221,16 +224,23 @@ while (<STDIN>) {
 """
 
 
+def perl_with_spamassassin() -> list[str]:
+    if not (UNPACKED / "usr/sbin/spamd").exists():
+        sys.exit("SpamAssassin is missing: run sh tests/unpack-spamd.sh spamd")
+    folders = [UNPACKED / "usr/share/perl5", *UNPACKED.glob("usr/lib/*/perl5/*")]
+    return ["perl", *(f"-I{folder}" for folder in folders)]
+
+
 def spamassassin_config(state: Path) -> Path:
     """Write state/site without the network plugins; return the rules directory."""
-    stock, site, rules = Path("/usr/share/spamassassin"), state / "site", state / "rules"
+    stock, site, rules = UNPACKED / "usr/share/spamassassin", state / "site", state / "rules"
     site.mkdir()
-    pre = "".join(path.read_text() for path in sorted(Path("/etc/spamassassin").glob("*.pre")))
+    pre = "".join(path.read_text() for path in sorted(UNPACKED.glob("etc/spamassassin/*.pre")))
     (site / "init.pre").write_text(re.sub(rf"(?m)^loadplugin .*::({SA_NETWORK_PLUGINS})$", "", pre))
     (site / "local.cf").write_text(SA_PREFS % state)
     rules.mkdir()
     for name in ("10_default_prefs", "20_aux_tlds", "23_bayes", "60_bayes_stopwords"):
-        (rules / f"{name}.cf").symlink_to(stock / f"{name}.cf")
+        shutil.copy(stock / f"{name}.cf", rules)
     return rules
 
 
@@ -238,7 +248,7 @@ def spamassassin_config(state: Path) -> Path:
 def spamassassin(state: Path) -> Iterator[Peer]:
     """The Bayes probability alone."""
     argv = [
-        "perl",
+        *perl_with_spamassassin(),
         "-e",
         SA_PERL,
         str(state),
@@ -253,6 +263,29 @@ def spamassassin(state: Path) -> Iterator[Peer]:
             return float(perl.stdout.readline())
 
         yield Peer(partial(ask, verb="score"), ask)
+
+
+@contextmanager
+def spamd(state: Path, lessons: list[tuple[str, str]], children: int) -> Iterator[int]:
+    """SpamAssassin's daemon with Bayes alone, on SPAMD_PORT. Yields its process id. Needs root."""
+    with spamassassin(state) as peer:
+        for label, path in lessons:
+            peer.learn(Path(path), label)
+    subprocess.run(["chown", "-R", "nobody", state], check=True)
+    argv = [
+        "env",
+        f"HOME={state}",
+        *perl_with_spamassassin(),
+        "-T",
+        f"{UNPACKED}/usr/sbin/spamd",
+        "--local",
+    ]
+    argv += [f"--configpath={state}/rules", f"--siteconfigpath={state}/site", "--nouser-config"]
+    argv += [f"--listen=127.0.0.1:{SPAMD_PORT}", "--username=nobody", "--syslog=stderr"]
+    # Its children are never replaced, which favours it.
+    argv += ["--round-robin", f"--max-children={children}", "--max-conn-per-child=1000000"]
+    with (state / "log").open("wb") as log, daemon(argv, SPAMD_PORT, log=log) as pid:
+        yield pid
 
 
 PEERS: dict[str, Callable[[Path], AbstractContextManager[Peer]]] = {

@@ -91,6 +91,8 @@ def _explained(address: Address, key: str) -> Iterator[None]:
             ) from None
         fixes = {
             errno.ENOENT: "; create its folder",
-            errno.EACCES: "; let filterd's user write to its folder" if address.path else "",
+            errno.EACCES: "; let filterd's user write to its folder"
+            if address.path
+            else "; use a port above 1023, or give filterd the capability CAP_NET_BIND_SERVICE",
         }
         raise SettingsError(failure + fixes.get(error.errno or 0, "")) from None

@@ -7,7 +7,7 @@ from filterd.daemon.children import Service
 from filterd.errors import MissingExtraError
 from filterd.frontends.smtp.hop import send_alone
 from filterd.frontends.smtp.proxy import ProxyServer
-from filterd.settings import Milter, Settings
+from filterd.settings import Milter, Settings, Spamd
 
 
 def open_services(settings: Settings) -> tuple[list[Service], dict[str, Service]]:
@@ -18,6 +18,8 @@ def open_services(settings: Settings) -> tuple[list[Service], dict[str, Service]
         mail.append(_open_milter(settings.milter))
     if proxy := settings.active_proxy:
         mail.append((ProxyServer, listeners.listen(proxy.listen, "proxy.listen")))
+    if settings.spamd:
+        mail.append(_open_spamd(settings.spamd))
     if settings.web:
         from filterd.web.access import read_secret
         from filterd.web.server import ConsoleServer
@@ -29,6 +31,15 @@ def open_services(settings: Settings) -> tuple[list[Service], dict[str, Service]
 
         others["digest"] = DigestServer, listeners.listen(settings.digest.listen, "digest.listen")
     return mail, others
+
+
+def _open_spamd(settings: Spamd) -> Service:
+    from filterd.frontends.spamd.server import SpamdServer
+
+    listener = listeners.listen(settings.listen, "spamd.listen")
+    if settings.listen.path:  # as open as loopback, since every user may run spamc
+        listeners.set_access(settings.listen.path, "0666", None)
+    return SpamdServer, listener
 
 
 def _open_milter(settings: Milter) -> Service:

@@ -1,0 +1,1 @@
+"""SpamAssassin's protocol, as spamc and Exim speak it to spamd."""

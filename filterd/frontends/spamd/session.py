@@ -1,0 +1,131 @@
+"""One request, from its first line to its answer."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import TypeVar
+
+from filterd import limits
+from filterd.frontends.spamd import verdict
+from filterd.frontends.spamd.connection import BLANK_LINE, LINE_END, Connection
+from filterd.frontends.spamd.envelope import envelope_of
+from filterd.frontends.spamd.message import Message, receive
+from filterd.frontends.spamd.request import Request, RequestError, read_fields, read_first_line
+from filterd.frontends.spamd.tell import Tell, read_tell
+from filterd.mail.scan import Data, in_pieces
+from filterd.pipeline.pipeline import Pipeline
+from filterd.pipeline.reply import Reply
+from filterd.pipeline.scan import Scan
+
+T = TypeVar("T")
+
+_OK = b"SPAMD/1.1 0 EX_OK\r\n"
+
+
+def our_fault() -> RequestError:
+    return RequestError("the filter cannot do this now; its log has the cause", os.EX_TEMPFAIL)
+
+
+class Session:
+    def __init__(self, connection: Connection, pipeline: Pipeline, teaching: Executor) -> None:
+        self._connection = connection
+        self._pipeline = pipeline
+        self._teaching = teaching
+        self._scored: tuple[Scan, float] | None = None
+        self.has_begun_answer = False
+
+    async def run(self) -> None:
+        connection, settings = self._connection, self._pipeline.settings
+        command, version = read_first_line(await connection.read_until(LINE_END))
+        if command == "SKIP":  # the client has changed its mind
+            return
+        if command == "PING":
+            await self._write(b"SPAMD/1.5 0 PONG\r\n")
+            return
+        request = Request(command, version, read_fields(await connection.read_until(BLANK_LINE)))
+        if command == "TELL" and not (settings.spamd and settings.spamd.tell):
+            raise RequestError("TELL is off; set spamd.tell = true", os.EX_NOPERM)
+        tell = read_tell(request) if command == "TELL" else None
+        sent = await receive(connection, request, settings.state_dir)
+        message = await _reading(sent, Message.of, sent, settings.state_dir)
+        await (self._teach(tell, message) if tell else self._score(request, message))
+
+    async def _teach(self, tell: Tell, message: Message) -> None:
+        job = self._teaching.submit(tell.carry_out, message.data, self._pipeline.learning)
+        await self._write(_OK + await asyncio.wrap_future(job) + b"\r\n")
+
+    async def _score(self, request: Request, message: Message) -> None:
+        envelope = envelope_of(message, request.user)
+        await self._pipeline.process(
+            envelope, message.data, self._take, score_outgoing=True, may_withhold=False
+        )
+        if not self._scored:
+            raise our_fault()
+        scan, score = self._scored
+        if request.command in ("HEADERS", "PROCESS"):
+            await self._return_message(request, message, scan, score)
+            return
+        text = ""
+        if request.command == "SYMBOLS":
+            text = ",".join(verdict.symbols(scan)) + ("\r\n" if request.version < 1.3 else "")
+        elif request.command == "REPORT" or (
+            request.command == "REPORT_IFSPAM" and score >= verdict.REQUIRED
+        ):
+            text = "".join(f"{line}\n" for line in verdict.report(scan, score))
+        body = text.encode()
+        await self._write(_answer_header(request, score, len(body)) + body)
+
+    async def _take(self, scan: Scan) -> Reply:
+        """Stands in for delivery. The reply goes only to the history."""
+        model = self._pipeline.learning.table.current() if scan.decision.verdict == "spam" else None
+        classifier = self._pipeline.settings.classifier
+        is_trained = model is not None and model.standing(classifier).stage == "trained"
+        score = verdict.points(scan.decision, is_trained=is_trained)
+        self._scored = scan, score
+        return Reply.of(250, f"2.0.0 Gave {score:.1f} points to a spamd client, which acts itself")
+
+    async def _return_message(
+        self, request: Request, message: Message, scan: Scan, score: float
+    ) -> None:
+        fields = verdict.header_fields(scan, score)
+
+        def tag(header: bytes) -> Iterator[bytes]:
+            return replace(scan, data=header).tagged(fields, also_drop=("x-spam-level",))
+
+        sent = message.sent
+        header, start = await _reading(sent, message.new_header, tag)
+        if request.command == "HEADERS":
+            start = len(sent)
+        body = in_pieces(sent, start)
+        length = len(header) + len(sent) - start
+        await self._write(_answer_header(request, score, length) + header + next(body, b""))
+        for piece in body:
+            await self._write(piece)
+            await asyncio.sleep(0)
+
+    async def _write(self, data: bytes) -> None:
+        self.has_begun_answer = True
+        await self._connection.write(data)
+
+
+async def _reading(data: Data, step: Callable[..., T], *arguments: object) -> T:
+    """Run a step whose time grows with `data`, in a thread if it would hold up other clients."""
+    if len(data) <= limits.IN_MEMORY:
+        return step(*arguments)
+    return await asyncio.to_thread(step, *arguments)
+
+
+def _answer_header(request: Request, score: float, length: int) -> bytes:
+    """Clients of version 1.2, such as Exim, expect exactly one field."""
+    words = ("No", "Yes") if request.command == "REPORT_IFSPAM" else ("False", "True")
+    spam = f"Spam: {words[score >= verdict.REQUIRED]} ; {score:.1f} / {verdict.REQUIRED}\r\n"
+    size = f"Content-length: {length}\r\n"
+    if request.command == "CHECK":
+        fields = spam
+    elif request.version >= 1.3:
+        fields = size + spam
+    else:
+        fields = size if request.command in ("HEADERS", "PROCESS") else spam
+    return b"%b%b\r\n" % (_OK, fields.encode())
