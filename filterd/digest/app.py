@@ -19,8 +19,10 @@ from filterd.errors import FilterdError, InputError, NotFoundError
 from filterd.pipeline.pipeline import Pipeline
 from filterd.web import access
 from filterd.web.console import Console, console_of
+from filterd.web.notices import Notice, Recent
 
 _FORM_SIZE = 16 * 1024
+_NOTICES = 2000  # all recipients share them, and each Undo needs its own
 _STATIC = "static"
 
 
@@ -34,6 +36,7 @@ def build_app(pipeline: Pipeline) -> Starlette:
         exception_handlers={HTTPException: _failed, FilterdError: _failed},
     )
     app.state.console = Console(pipeline, is_dev=False, may_release=True)
+    app.state.console.notices = Recent[Notice](_NOTICES)
     return app
 
 

@@ -14,8 +14,10 @@ class Item(NamedTuple):
     subject: str
     author: str
     is_forged: bool
+    is_blocked: bool
 
     @classmethod
     def of(cls, held: Held) -> Self:
         author = held.author or legible(held.envelope.sender) or "(no sender)"
-        return cls(held.id, held.received, held.subject, author, "(forged:" in held.verdict)
+        is_forged, is_blocked = (f"({word}:" in held.verdict for word in ("forged", "blocked"))
+        return cls(held.id, held.received, held.subject, author, is_forged, is_blocked)

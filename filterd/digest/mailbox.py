@@ -1,5 +1,6 @@
 """One recipient's held mail, and what they may do with it."""
 
+import re
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -35,6 +36,8 @@ class Mailbox:
 
     def __init__(self, console: Console, address: str) -> None:
         self.address = address
+        # Or each `+detail` that a user makes up would have an allowance of its own.
+        self._user = re.sub(r"(?<=.)\+[^@]*(?=@)", "", address)
         self._console = console
         self._quarantine = console.store.quarantine
 
@@ -58,6 +61,19 @@ class Mailbox:
     def release(self, ids: Sequence[str]) -> Done:
         return self._act_on_all(ids, "ham")
 
+    def may_allow(self, item: Item, data: Data) -> bool:
+        """The site's block list comes before a user's wishes."""
+        return not item.is_blocked and self._console.learning.can_allow_sender(data, item.id)
+
+    def allow(self, message_id: str) -> bool:
+        """Have later mail from a message's sender or list delivered, if that can be done."""
+        item, data = self.open(message_id)
+        if not self.may_allow(item, data):
+            return False
+        self._console.learning.allow_sender(self._user, data, item.id)
+        log.event("sender-allowed", id=item.id, user=self.address)
+        return True
+
     def delete(self, ids: Sequence[str]) -> Done:
         return self._act_on_all(ids, "spam")
 
@@ -65,7 +81,7 @@ class Mailbox:
         """Take back a deletion, and its lessons even if the mail is gone."""
         restored = self._quarantine.restore(deleted, self.address)
         if lessons:
-            selection = Selection(self.address, ids=lessons)
+            selection = Selection(self._user, ids=lessons)
             self._console.learning.review.undo(selection, keep_repeats=True)
         return restored
 
@@ -77,7 +93,7 @@ class Mailbox:
 
         def act(message_id: str) -> Deleted:
             data = self.open(message_id)[1]
-            lesson = Lesson.of(label, data, f"{_WAY} {message_id}", user=self.address, way=_WAY)
+            lesson = Lesson.of(label, data, f"{_WAY} {message_id}", user=self._user, way=_WAY)
             deleted = {}
             try:
                 if label == "ham":
@@ -88,7 +104,7 @@ class Mailbox:
                     )
             except HeldError as error:
                 raise self._why_not(message_id) from error
-            lessons.append(lesson)
+            lessons.append(lesson._replace(settles=False))  # that is what `allow` is for
             return deleted
 
         report = act_on_all(self._console, ids, act)
@@ -131,7 +147,7 @@ class Mailbox:
         try:
             for lesson, outcome in self._console.learning.teach_all(lessons):
                 lesson.log(outcome)
-            taught = self._console.store.lessons.search.every(Selection(self.address, started))
+            taught = self._console.store.lessons.search.every(Selection(self._user, started))
         except (UnavailableError, OSError) as error:
             log.warning("digest-not-learned", user=self.address, cause=error)
             return ()

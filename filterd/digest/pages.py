@@ -13,7 +13,7 @@ from filterd.errors import FilterdError
 from filterd.web import bulk, pages
 from filterd.web.console import console_of, page_in
 from filterd.web.messages import preview_response
-from filterd.web.notices import Notice
+from filterd.web.notices import Line, Notice
 from filterd.web.pages import Next, form_action, in_turn, place_in
 from filterd.web.preview import Shown
 
@@ -74,6 +74,7 @@ def _message_page(request: Request) -> Response:
         address=mailbox.address,
         item=item,
         shown=Shown(data),
+        may_allow=mailbox.may_allow(item, data),
         is_barred=mailbox.is_barred(data),
         view=request.query_params.get("view", ""),
         place=place_in(request, "page"),
@@ -91,7 +92,9 @@ def _act(request: Request, form: FormData) -> Next:
     if action == "undo":
         notice = _undo(mailbox, _notice(request, form.get("notice")))
     elif action == "release" and ids:
-        notice = _told(f"Released to {mailbox.address}", mailbox.release(ids))
+        notice = _release(mailbox, ids)
+    elif action == "allow" and message_id:
+        notice = _allow(mailbox, message_id)
     elif action == "delete" and ids:
         notice = _told("Deleted as spam", mailbox.delete(ids))
     else:
@@ -100,6 +103,19 @@ def _act(request: Request, form: FormData) -> Next:
     if message_id and mailbox.items([message_id]):
         return Next(f"{request.state.home}/{message_id}", place_in(request, "page", "view"), notice)
     return Next(request.state.home, place_in(request, "page"), notice)
+
+
+def _release(mailbox: Mailbox, ids: list[str]) -> _OwnNotice:
+    return _told(f"Released to {mailbox.address}", mailbox.release(ids))
+
+
+def _allow(mailbox: Mailbox, message_id: str) -> _OwnNotice:
+    if not mailbox.allow(message_id):
+        return _OwnNotice.of("This sender cannot be allowed, so nothing was done.")
+    notice = _release(mailbox, [message_id])
+    allowed = "Later mail from this sender will be delivered to you."
+    notice.done = notice.done._replace(after=f". {allowed}") if notice.done else Line(allowed)
+    return notice
 
 
 def _told(what: str, done: Done) -> _OwnNotice:

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.integration.test_milter import mta  # noqa: F401
 from tests.support.digests import (
     ANN,
     BOB,
@@ -185,6 +186,15 @@ def test_a_digest_is_neither_filtered_nor_learned_and_spam_cannot_pass_for_one(t
     for forged in (digest + b"Buy now\r\n", gtube(headers=f"X-Filterd-Digest: {seal}\n")):
         assert "accepted as" in send(site.port, forged)
         assert "learned as spam" in site.run("train", "--spam", "-", stdin=forged)
+
+
+def test_it_passes_the_milter_unscored(mta, trained, sink):  # noqa: F811
+    site = with_digests(trained).configure({"block.senders": ["example.test"]})
+    hold(site, data=SPAM)
+    site.start(env=at_hour(3)).run("digest")
+    (delivery,) = sink.wait()
+    assert (recipients_of(delivery), b"X-Spam" in delivery.data) == ([ANN], False)
+    assert "never learned" in site.run("train", "--ham", "-", stdin=delivery.data)
 
 
 def test_a_backup_keeps_links_and_what_was_announced(site, new_stored, sink, folder):

@@ -189,12 +189,49 @@ def test_it_can_live_under_a_path(trained, sink, page):
 
 
 def test_releases_are_lessons_under_the_users_allowance(own, sink):
-    ids = [hold(own, data=made_up("spam", 9000 + number)) for number in range(2 * ALLOWANCE)]
+    address = "ann+shop@example.test"
+    spam = [made_up("spam", 9000 + number) for number in range(2 * ALLOWANCE)]
+    ids = [hold(own, to=[address], data=data) for data in spam]
     before = own.lessons()
-    fetch(send_digests(own, sink)[ANN].link, action="release", id=ids)
+    fetch(send_digests(own, sink)[address].link, action="release", id=ids)
     assert len(sink.deliveries) == len(ids)
     assert len(own.json("lessons", "--user", ANN, "--waiting")) == len(ids)
     assert own.lessons() == before
+
+
+def test_always_allow_counts_for_one_recipient_and_an_authenticated_sender(trained, sink, page):
+    site = with_digests(trained).configure({"allow.authserv_ids": ["mx.example.test"]})
+    site.start(env=at_hour(3))
+    proof = "Authentication-Results: mx.example.test; dmarc=pass header.from=example.org\n"
+
+    def arrive(number, headers=proof, to=(ANN, BOB)):
+        reply = send(site.port, made_up("spam", number, headers), to=[f"<{x}>" for x in to])
+        return reply.rpartition(" ")[2]
+
+    plain, allowed, unproven = arrive(9001), arrive(9002), arrive(9003, "")
+    link = send_digests(site, sink)[ANN].link
+    assert "nothing proves" in fetch(f"{link}/{unproven}")[1]
+    assert "nothing was done" in fetch(f"{link}/{unproven}", action="allow")[1]
+    fetch(f"{link}/{plain}", action="release")
+    arrive(9004)
+    assert len(sink.deliveries) == 1
+
+    page.set_viewport_size(PHONE)
+    page.goto(f"{link}/{allowed}")
+    assert fits(page)
+    press(page, "Release and always allow this sender")
+    expect(page.get_by_role("status")).to_contain_text("will be delivered to you")
+    arrive(9005)
+    arrive(9006, "")
+    assert [recipients_of(delivery) for delivery in sink.deliveries] == [[ANN]] * 3
+    assert values(sink.deliveries[-1].data, "X-Spam-Flag") == []
+    assert [held["recipients"] for held in site.held()[:2]] == [[ANN, BOB], [BOB]]
+    site.run("backup", site.folder / "backup")
+    site.run("forget", "--user", ANN)
+    arrive(9007)
+    assert len(sink.deliveries) == 3
+    site.run("restore", "--replace", site.folder / "backup")
+    eventually(lambda: arrive(9008, to=[ANN]) and len(sink.deliveries) == 4)
 
 
 def test_only_the_administrator_releases_a_blocked_attachment(trained, sink):

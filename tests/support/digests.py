@@ -55,7 +55,9 @@ def pass_a_day(site):
 
 
 def recipients_of(delivery):
-    return [found for line in delivery.commands for found in re.findall("^RCPT TO:<(.*?)>", line)]
+    return [
+        found for line in delivery.commands for found in re.findall("^RCPT T[Oo]:<(.*?)>", line)
+    ]
 
 
 class Digest:
