@@ -11,10 +11,12 @@ _LONGEST = 120
 # What mail programs make a link of: a scheme, a path on a network, or the dot of a host's name.
 _LINKING = re.compile(
     r"(?<=\w):(?=[/\\]|[^\s\d])|(?<=\b(?:tel|sms)):|\\(?=\\)"
-    r"|(?<=\S)\.(?=[^\W\d]|\d+\.\d)|(?<=[a-z0-9])\u3002(?=[a-z])",
+    r"|(?<=\S)\.(?=[^\W\d]|\d+\.\d)|(?<=\w)[\u3002\uff0e\uff61](?=[a-z\uff41-\uff5a])",
     re.IGNORECASE,
 )
-_PLAIN_ADDRESS = re.compile(r"(?:^|(?<=<))[\w.+=-]{1,64}@[\w.-]{1,80}(?=>?$)", re.ASCII)
+_PLAIN_ADDRESS = re.compile(
+    r"(?:^|(?<=<))(?!\S{0,64}(?i:www)\.)[\w.+=-]{1,64}@[\w.-]{1,80}(?=>?$)", re.ASCII
+)
 
 
 def inert(text: str) -> str:

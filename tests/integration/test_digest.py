@@ -81,12 +81,15 @@ def test_text_from_spam_stays_inert(site, sink):
     author = 'From: "<img src=x> bad.example" <sales@shop.example>\n'
     hold(site, data=gtube(subject=subject, headers=author))
     hold(site, "Re: 2.5% off at 10:30. Hurry", indicator=0.9)
+    hold(
+        site, data=gtube(subject="bad\uff0eexample", headers="From: www.bad.example@shop.example\n")
+    )
     digest = send_digests(site, sink)[ANN]
-    assert (len(digest.subjects), digest.subjects[0]) == (2, "Re: 2.5% off at 10:30. Hurry")
+    assert (len(digest.subjects), digest.subjects[0]) == (3, "Re: 2.5% off at 10:30. Hurry")
     assert "<sales@shop.example>" in digest.text
     for body in (digest.text, digest.html):
         found = re.findall(
-            r"://|bad\.example|192\.0\.2|tel:5|\\\\|\u202e", body.replace(digest.link, "")
+            r"://|bad.example|192\.0\.2|tel:5|\\\\|\u202e", body.replace(digest.link, "")
         )
         assert found == []
     assert "<img" not in digest.html
