@@ -4,7 +4,8 @@
 
 A higher score means more like spam. Every peer gets a temporary directory and a
 private configuration with no DNS, map or other network look-up, and the script
-re-runs itself in a network namespace that has only lo. Linux only.
+re-runs itself in a network namespace that has only lo. Linux only. SpamAssassin
+is taken from where `sh tests/unpack-spamd.sh spamd` puts it.
 """
 
 import argparse
@@ -211,7 +212,7 @@ use Mail::SpamAssassin; $| = 1;
 my ($state, $rules) = @ARGV;
 my $sa = Mail::SpamAssassin->new({local_tests_only => 1, dont_copy_prefs => 1,
   rules_filename => $rules, site_rules_filename => "$state/site",
-  userprefs_filename => '/dev/null', userstate_dir => $state});
+  userprefs_filename => '/dev/null', userstate_dir => $state, home_dir_for_helpers => $state});
 $sa->init(1);
 while (<STDIN>) {
   chomp; my ($verb, $path) = split /\t/;
@@ -272,16 +273,10 @@ def spamd(state: Path, lessons: list[tuple[str, str]], children: int) -> Iterato
         for label, path in lessons:
             peer.learn(Path(path), label)
     subprocess.run(["chown", "-R", "nobody", state], check=True)
-    argv = [
-        "env",
-        f"HOME={state}",
-        *perl_with_spamassassin(),
-        "-T",
-        f"{UNPACKED}/usr/sbin/spamd",
-        "--local",
-    ]
+    argv = [*perl_with_spamassassin(), "-T", f"{UNPACKED}/usr/sbin/spamd", "--local"]
     argv += [f"--configpath={state}/rules", f"--siteconfigpath={state}/site", "--nouser-config"]
     argv += [f"--listen=127.0.0.1:{SPAMD_PORT}", "--username=nobody", "--syslog=stderr"]
+    argv += [f"--helper-home-dir={state}"]
     # Its children are never replaced, which favours it.
     argv += ["--round-robin", f"--max-children={children}", "--max-conn-per-child=1000000"]
     with (state / "log").open("wb") as log, daemon(argv, SPAMD_PORT, log=log) as pid:

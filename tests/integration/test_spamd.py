@@ -10,8 +10,9 @@ import pytest
 
 from filterd import limits
 from tests.support.mail import HAM, SPAM, gtube, made_up, message, values
+from tests.support.postgres import Postgres
 from tests.support.spamd import ask, exchange, read_answer, request
-from tests.support.system import eventually, free_port
+from tests.support.system import eventually, free_port, open_folder
 
 OK = "SPAMD/1.1 0 EX_OK"
 
@@ -246,3 +247,39 @@ def test_a_user_forgets_only_their_own_report(shared):
     for user, labels in (("alice", ["ham"]), ("bob", ["spam"])):
         left = shared.json("lessons", "--user", f"{user}@example.test")
         assert [lesson["label"] for lesson in left] == labels
+
+
+def test_a_report_settles_the_sender_for_that_user_alone(trained, port):
+    trained.configure({"spamd.tell": True}).start()
+    tell(port, made_up("ham", 5000), "spam")
+
+    def symbols(user):
+        return ask(port, "SYMBOLS", HAM, User=user).body
+
+    eventually(lambda: symbols("alice@example.test").startswith(b"FILTERD_SPAM,FILTERD_"))
+    assert ask(port, "CHECK", HAM, User="alice@example.test").points == 5
+    assert b"SPAM" not in symbols("bob@example.test")
+
+
+def test_with_the_database_down_mail_is_scored_and_tell_can_be_repeated(site, port, mailboxes):
+    with open_folder() as data_folder:
+        database = Postgres(data_folder).start()
+        try:
+            site.configure({"database.url": database.new_url(), "spamd.tell": True})
+            site.run("train", *mailboxes)
+            site.start()
+            database.stop()
+            assert ask(port, "CHECK", SPAM).points > 5
+            assert "75 EX_TEMPFAIL" in tell(port, SPAM, "spam").status
+            database.start()
+            eventually(lambda: tell(port, SPAM, "spam").fields == {"DidSet": "local"})
+        finally:
+            database.stop()
+
+
+def test_a_full_disk_fails_only_large_mail_and_only_for_now(trained, port):
+    code = "import tempfile; tempfile.TemporaryFile = lambda **_: open('/dev/full', 'wb')"
+    start_with(trained, code)
+    assert "75 EX_TEMPFAIL" in ask(port, "PROCESS", message("A line.\n" * 200_000)).status
+    assert "No space left" in trained.log
+    assert ask(port, "PROCESS", HAM).body.endswith(HAM)

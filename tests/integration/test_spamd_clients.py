@@ -2,6 +2,7 @@
 
 import base64
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support.dns import loopback_only, nsd, txt
 from tests.support.mail import HAM, SPAM, body_of, gtube, made_up, message, values
 from tests.support.smtp import Client, send
 from tests.support.spamd import ENVIRONMENT, exim, from_guide, run_unpacked, unpacked
-from tests.support.system import eventually, is_listening
+from tests.support.system import ROOT, eventually, is_listening
 
 FROM_LINE = b"From team@example.org Mon Jan  4 10:00:00 2027\n"
 SETUP, TRIAL, TEACHING = from_guide("sh")
@@ -221,3 +222,24 @@ def test_exim_gets_sender_checks_and_replies(serve, folder, sink):
         answer = made_up("spam", 5, "In-Reply-To: <9001@example.org>\n")
         symbols = f"FILTERD_HAM, FILTERD_REPLY, {passed}"
         assert delivered(send(port, answer, "127.0.0.7")) == (symbols, [])
+
+
+def test_the_units_capability_opens_the_usual_port(site):
+    site.state.mkdir(0o700)
+    shutil.chown(site.state, "nobody")
+    site.configure({"spamd.listen": "127.0.0.1:783"})
+
+    def as_nobody(capabilities):
+        # The first lets it read an interpreter that lives in root's home.
+        names = f"+dac_read_search{capabilities}"
+        user = ["setpriv", "--reuid=nobody", "--no-new-privs"]
+        return [*user, f"--inh-caps={names}", f"--ambient-caps={names}"]
+
+    command = [*as_nobody(""), *site.command("serve")]
+    refused = subprocess.run(command, capture_output=True, text=True, check=False, timeout=60)
+    assert "CAP_NET_BIND_SERVICE" in refused.stderr
+    unit = (ROOT / "systemd/filterd.service").read_text()
+    site.start(
+        prefix=as_nobody(",+" + re.search(r"AmbientCapabilities=CAP_(\w+)", unit)[1].lower())
+    )
+    assert spamc("-K").returncode == 0
