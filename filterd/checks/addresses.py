@@ -1,7 +1,7 @@
 """Reading addresses from header fields, and spelling them so that they can be compared."""
 
 import re
-from email.utils import getaddresses
+from functools import lru_cache
 from hashlib import blake2b
 
 from filterd.mail.header import Header
@@ -31,6 +31,7 @@ def domain_of(address: str) -> str:
     return address.rpartition("@")[2]
 
 
+@lru_cache(maxsize=1024)  # the site's own users come again and again
 def mailbox_of(address: str) -> str:
     """Return the address without a route, quotes or `+detail`, or nothing if it has no domain."""
     user, at, domain = in_ascii(address[:1000]).rstrip(".").rpartition("@")
@@ -77,5 +78,7 @@ def only_address(header: Header, name: str) -> str:
         return ""
     if plain := _NAME_AND_ADDRESS.fullmatch(values[0]):
         return in_ascii(plain[1])
+    from email.utils import getaddresses
+
     found = getaddresses(values)
     return in_ascii(found[0][1]) if len(found) == 1 else ""

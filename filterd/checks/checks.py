@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from filterd.checks import forgery
 from filterd.checks.addresses import author_domains
-from filterd.checks.facts import Facts
+from filterd.checks.facts import NO_FACTS, Facts
 from filterd.checks.findings import Findings
 from filterd.checks.lists import AttachmentList, AuthorList, EntryList
 from filterd.checks.relays import before_relays
@@ -20,7 +20,6 @@ from filterd.mail.header import read_header
 from filterd.mail.scan import Data
 from filterd.settings import Settings
 
-T = TypeVar("T")
 Found = TypeVar("Found")
 
 
@@ -53,6 +52,7 @@ class Checks:
             (block.attachments, AttachmentList(block.attachments).match),
         )
         self._block_content = [check for entries, check in given if entries]
+        self._has_lists = bool(self._allow or self._block or self._block_content)
 
     def with_first_client(self, envelope: Envelope, data: Data) -> Envelope:
         """Put the hop before `site.relays` in the client's place. Never raises."""
@@ -72,7 +72,7 @@ class Checks:
         """
         findings, allow, contacts = None, self._allow, self._contacts
         if self._judges and not is_outgoing:
-            findings = self._first((partial(j, envelope, verified) for j in self._judges), data)
+            findings = self._first(self._judges, envelope, verified, data)
         allowed_author = None
         if findings:
             allowed_author = self._first(self._allowed_authors, findings)
@@ -81,13 +81,16 @@ class Checks:
                 contacts = contacts if findings.authenticated_domain else []
             if forgery.is_author_disproved(findings):
                 contacts = []
-        common = Facts(
-            allowed_by=self._first(allow, envelope) or allowed_author,
-            blocked_by=self._first(self._block, envelope) or self._first(self._block_content, data),
-            findings=findings,
-        )
-        known = self._first([partial(check, envelope) for check in contacts], data) or {}
-        settled = self._first([partial(x, envelope, findings) for x in self._settlements], data)
+        common = NO_FACTS
+        if findings or self._has_lists:
+            common = Facts(
+                allowed_by=self._first(allow, envelope) or allowed_author,
+                blocked_by=self._first(self._block, envelope)
+                or self._first(self._block_content, data),
+                findings=findings,
+            )
+        known = self._first(contacts, envelope, data) or {}
+        settled = self._first(self._settlements, envelope, findings, data)
         if not (envelope.rcpts and (known or settled or self._allowed_to or self._blocked_to)):
             return [common] * max(len(envelope.rcpts), 1)
         return [
@@ -116,11 +119,13 @@ class Checks:
             return replace(findings, forged=forged)
         return findings if findings.spf or findings.dkim or findings.dmarc else None
 
-    def _first(self, checks: Iterable[Callable[[T], Found | None]], subject: T) -> Found | None:
+    def _first(
+        self, checks: Iterable[Callable[..., Found | None]], *arguments: object
+    ) -> Found | None:
         """Skip a check that raises, so that crafted mail cannot switch off the others."""
         for check in checks:
             try:
-                if entry := check(subject):
+                if entry := check(*arguments):
                     return entry
             except Exception as error:
                 self._on_failure(error)

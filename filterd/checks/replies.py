@@ -11,9 +11,10 @@ What is remembered is a hash of each of these statements:
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Protocol
 
-from filterd.checks.addresses import domain_of, hash_of, mailbox_of, only_address
+from filterd.checks.addresses import domain_name, domain_of, hash_of, mailbox_of, only_address
 from filterd.checks.domains import organization_of
 from filterd.checks.facts import Contact
 from filterd.checks.providers import is_list_server, is_provider
@@ -55,13 +56,13 @@ class Replies:
 
     def contacts(self, envelope: Envelope, data: Data) -> dict[str, Contact]:
         """Say what the sender of incoming mail is to each recipient who has written to it."""
-        sender = mailbox_of(envelope.sender)
-        domains = _with_parents(domain_of(sender))
+        sender = envelope.sender
+        domains = _with_parents(domain_of(sender)) if "@" in sender else ()
         users = {
-            recipient: user
+            recipient: mailbox_of(recipient)
             for recipient in envelope.recipients[:_MOST_RECIPIENTS]
-            for user in [mailbox_of(recipient)]
-            if any(self._knows("domain", user, domain) for domain in domains)
+            for domain in domains
+            if hash_of("domain", mailbox_of(recipient), domain) in self._hashes
         }
         if not users:  # as for most spam, whose header is then not read
             return {}
@@ -73,7 +74,7 @@ class Replies:
         # Both senders must agree. The envelope's may be a bounce address of the author's domain.
         author = mailbox_of(only_address(header, "from"))
         domain = domain_of(author)
-        agrees = sender == author or (domain in domains and not is_provider(domain))
+        agrees = mailbox_of(sender) == author or (domain in domains and not is_provider(domain))
         if not agrees:
             return {}
         ids = _answered_ids(header)
@@ -150,6 +151,7 @@ def _answered_ids(header: Header) -> set[str]:
     return set(_MESSAGE_ID.findall(fields)[-_MOST_REFERENCES:])
 
 
-def _with_parents(domain: str) -> list[str]:
-    labels = domain.split(".")[-8:]
-    return [".".join(labels[start:]) for start in range(len(labels) - 1)]
+@lru_cache(maxsize=1024)
+def _with_parents(domain: str) -> tuple[str, ...]:
+    labels = domain_name(domain).split(".")[-8:]
+    return tuple(".".join(labels[start:]) for start in range(len(labels) - 1))

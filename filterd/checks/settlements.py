@@ -37,7 +37,7 @@ class Settlement(NamedTuple):
 
 def settlement_of(header: Header, findings: Findings | None, *, is_spam: bool) -> Settlement | None:
     """Return what a report settles. `findings` are from the message's arrival, if still known."""
-    author = mailbox_of(only_address(header, "from"))
+    author = _author(header)
     if not (parties := _parties(header, author)):
         return None
     # Or junking a forgery would send the real sender's mail to Junk.
@@ -88,7 +88,7 @@ class Settlements:
         if not users:
             return {}
         header = read_header(data)
-        author = mailbox_of(only_address(header, "from"))
+        author = _author(header)
         found: dict[str, Settled] = {}
         for recipient, user in users:
             for party in _parties(header, author):
@@ -118,11 +118,15 @@ def _settled(
     return None
 
 
+def _author(header: Header) -> str:
+    return printable(mailbox_of(only_address(header, "from")))[:320]
+
+
 def _parties(header: Header, author: str) -> list[str]:
     """Return the list and then the sender, as far as the message names them."""
     value = header.first("list-id")[-1000:].strip().lower()
     found = _LIST_ID.search(value)
-    name = printable(found[1].strip() if found else value[:255])
+    name = printable(found[1].strip() if found else value)[:255]
     return [f"list {name}"] * bool(name) + [f"sender {author}"] * bool(author)
 
 

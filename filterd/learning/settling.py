@@ -14,6 +14,7 @@ from filterd.store.lesson_search import Selection
 from filterd.store.lessons import Lessons
 from filterd.store.settlements import SettlementFile
 
+_LIST_FIELDS = frozenset({"list-id", "list-unsubscribe"})
 _RECENT = 50  # messages of a sender in the history that show who reads it
 
 
@@ -56,7 +57,7 @@ class Settling:
 
     def _other_readers(self, user: str, header: Header) -> Readers:
         author = only_address(header, "from")
-        if not {"list-id", "list-unsubscribe"}.intersection(header.names) or "@" not in author:
+        if _LIST_FIELDS.isdisjoint(header.names) or not any(map(str.isalnum, author)):
             return ""
         recent = [
             record.entry

@@ -19,7 +19,7 @@ def rewrite(
 
     Values are folded with bare line feeds. The names to drop are patterns.
     """
-    top = "".join(f"{name}: {value}\n" for name, value in add).replace("\n", "\r\n").encode()
+    top = "".join([f"{name}: {value}\n" for name, value in add]).replace("\n", "\r\n").encode()
     position = 0
     if subject_tag and "subject" not in read_header(data).names:
         top, subject_tag = top + b"Subject:%b\r\n" % tagged_value(b"", subject_tag), ""

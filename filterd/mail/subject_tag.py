@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from email.header import Header as EncodedWords
 from functools import cache
 
 from filterd.mail.budget import Budget
@@ -69,6 +68,8 @@ def _encoded(tag: str, *, is_before_word: bool) -> bytes:
     tag = tag.strip()
     if tag.isascii():
         return tag.encode()
+    from email.header import Header as EncodedWords
+
     # Readers drop the space between two encoded words, so it must then be inside ours.
     words = EncodedWords(tag + " " * is_before_word, "utf-8", 76, "Subject")
     return words.encode(linesep="\r\n").encode()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from filterd import log
@@ -20,6 +21,7 @@ from filterd.store.store import Store
 
 # So that the client has its reply within 10 seconds, however many messages wait with it.
 _STORE_SECONDS = 9
+_NOBODY_LEFT = Outcome("deliver", OK)  # all recipients have it from an earlier attempt
 
 
 class Exits(NamedTuple):
@@ -30,7 +32,7 @@ class Exits(NamedTuple):
     send_copy: HandOver | None = None
 
 
-@dataclass
+@dataclass(slots=True)
 class Dispatch:
     """One message. `copies` has any held copy first; afterwards, it has those to be recorded."""
 
@@ -66,7 +68,7 @@ class Dispatch:
             await self._in_store(self._hold_unless_released)
         if self.copies and self.copies[0].decision.action == "reject":
             return Outcome("reject", rejection(self.copies[0].id))
-        outcome = Outcome("deliver", OK)  # stands if everybody has it already
+        outcome, refusals = _NOBODY_LEFT, {}
         if self.exits.hold:  # the MTA can hold only the message that it keeps, which goes last
             self.copies.sort(key=lambda copy: copy.decision.action != "deliver")
         for copy in self.copies:  # which may grow meanwhile
@@ -74,13 +76,13 @@ class Dispatch:
             if outcome.action == "defer":
                 return outcome
             copy.outcome = outcome
-        refused = [x for x in self.copies if x.outcome and x.outcome.action == "refused"]
-        if refused and (self._is_retry or len(refused) < len(self.copies)):
+            if outcome.action == "refused":
+                refusals[copy] = outcome.note
+        if refusals and (self._is_retry or len(refusals) < len(self.copies)):
             # A 5xx would tell the sender that nobody has it, and bounce after the queue.
-            notes = [x.outcome.note for x in refused if x.outcome]
-            for copy in refused:
+            for copy in refusals:
                 copy.outcome = None
-            await self._in_store(lambda: list(map(self._hold, refused, notes)))
+            await self._in_store(partial(self._hold_refused, refusals))
             return self.copies[-1].outcome or outcome
         return outcome
 
@@ -140,6 +142,10 @@ class Dispatch:
                 self.copies = [first]
         if first.decision.action == "quarantine" and not self.exits.hold:
             self._hold(first)
+
+    def _hold_refused(self, refusals: dict[Scan, str]) -> None:
+        for copy, refusal in refusals.items():
+            self._hold(copy, refusal)
 
     def _hold(self, copy: Scan, note: str = "") -> None:
         decision = copy.decision

@@ -76,7 +76,7 @@ class HistoryWriter:
 
     def _keep(self, done: _Done) -> None:
         scan, outcome, received, other_copies = done
-        envelope, decision = scan.envelope, scan.decision
+        envelope, decision, own = scan.envelope, scan.decision, scan.own_verdicts
         excerpt = decision.excerpt
         if excerpt is NO_EXCERPT:  # it could not be read
             header = read_message_header(scan.data[:READ_WHOLE])
@@ -103,7 +103,7 @@ class HistoryWriter:
             [] if decision.verdict == "ham" else scan.evidence,
             _sent_subject(scan.data, excerpt.subject),
             other_copies,
-            {_shown(address): text for address, text in scan.own_verdicts.items()},
+            own and {_shown(address): text for address, text in own.items()},
         )
         can_teach = excerpt is not NO_EXCERPT and scan.identity and decision.verdict != "ham"
         self._history.add(entry, excerpt if can_teach else None)

@@ -114,7 +114,8 @@ class Pipeline:
         copies = await self._examine(envelope, data, started, is_outgoing, may_withhold)
         dispatch = self._dispatch(envelope, copies, Exits(deliver, hold, send_copy))
         try:
-            outcome = await self._act(dispatch)
+            is_for_several = len(envelope.rcpts) > 1
+            outcome = await (self._run_once_each(dispatch) if is_for_several else dispatch.run())
         finally:
             self.recorder.record(dispatch.copies)
         for copy in dispatch.copies if is_outgoing else ():
@@ -128,7 +129,8 @@ class Pipeline:
 
     def is_outgoing(self, envelope: Envelope) -> bool:
         clients = self.settings.site.clients
-        return envelope.is_authenticated or any(envelope.client in net for net in clients)
+        is_own = bool(clients) and any(envelope.client in net for net in clients)
+        return envelope.is_authenticated or is_own
 
     def fault(self, error: BaseException, **details: object) -> None:
         """Count and log an error."""
@@ -193,17 +195,16 @@ class Pipeline:
     def _dispatch(self, envelope: Envelope, copies: list[Scan], exits: Exits) -> Dispatch:
         return Dispatch(self.store, self._storing, self.fault, exits, envelope, copies)
 
-    async def _act(self, dispatch: Dispatch) -> Outcome:
+    async def _run_once_each(self, dispatch: Dispatch) -> Outcome:
         """Keep a receipt if copies go separately, or did so in an earlier attempt."""
         envelope, first = dispatch.envelope, dispatch.copies[0]
-        if len(envelope.rcpts) > 1:
-            excerpt, receipts = first.decision.excerpt, self.store.receipts
-            label = f"{excerpt.field('message-id')} {excerpt.subject!r}"
-            if len(dispatch.copies) > 1 or receipts.exists(envelope, label):
-                name = first.identity or await self._reading(first.data, identity, first.data)
-                with receipts.open(envelope, label, name) as dispatch.receipt:
-                    return await dispatch.run()
-        return await dispatch.run()
+        excerpt, receipts = first.decision.excerpt, self.store.receipts
+        label = f"{excerpt.field('message-id')} {excerpt.subject!r}"
+        if len(dispatch.copies) == 1 and not receipts.exists(envelope, label):
+            return await dispatch.run()
+        name = first.identity or await self._reading(first.data, identity, first.data)
+        with receipts.open(envelope, label, name) as dispatch.receipt:
+            return await dispatch.run()
 
     async def _pass_unscored(self, scan: Scan, deliver: HandOver) -> Outcome:
         outcome = await self._dispatch(scan.envelope, [scan], Exits(deliver)).run()

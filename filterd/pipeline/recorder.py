@@ -23,18 +23,18 @@ class Recorder:
     def record(self, copies: list[Scan]) -> None:
         """Never waits for the database: the daemon calls `save` every few seconds."""
         for copy in copies:
-            others = [other.id for other in copies if other is not copy]
+            others = [x.id for x in copies if x is not copy] if len(copies) > 1 else []
             self._record(copy, copy.outcome or _CLIENT_LEFT, others)
 
     def _record(self, scan: Scan, outcome: Outcome, others: list[str]) -> None:
-        envelope, decision = scan.envelope, scan.decision
+        envelope, decision, own = scan.envelope, scan.decision, scan.own_verdicts
         seconds = time.monotonic() - scan.started
         self._counters.count_message(decision.verdict, outcome.action, seconds)
         if outcome.action != "defer":  # a deferred message is tallied when it is sent again
             self._store.tallies.add(decision.verdict, decision.indicator)
         optional = {
             "reason": decision.reason,
-            "own_verdicts": ",".join(map("=".join, scan.own_verdicts.items())),
+            "own_verdicts": own and ",".join(f"{address}: {own[address]}" for address in own),
             "other_copies": ",".join(others),
             "held_back": decision.held_back,
             "queue_id": envelope.queue_id,

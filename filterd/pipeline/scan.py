@@ -22,7 +22,7 @@ class Outcome(NamedTuple):
     note: str = ""  # for the log
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Scan:
     """A message has one for each group of recipients with the same verdict and action."""
 

@@ -54,11 +54,13 @@ class Policies:
         may_withhold: bool = True,
     ) -> list[Group]:
         """Take facts for each recipient. Return any held group first, and the mildest last."""
-        cases = list(zip(map(self.of, rcpts), facts, strict=True)) if rcpts else []
-        policy, first = cases[0] if cases else (self.site, facts[0])
-        if may_withhold and cases.count((policy, first)) == len(cases):
-            return [Group(rcpts, policy.decide(score, first), {})]
-        decided = {case: case[0].decide(score, case[1]) for case in {(policy, first), *cases}}
+        policies = (
+            list(map(self.of, rcpts)) if self._entries and rcpts else [self.site] * len(facts)
+        )
+        if may_withhold and policies.count(policies[0]) == facts.count(facts[0]) == len(facts):
+            return [Group(rcpts, policies[0].decide(score, facts[0]), {})]
+        cases = list(zip(policies, facts, strict=True))
+        decided = {case: case[0].decide(score, case[1]) for case in set(cases)}
         is_refused = all(decision.action == "reject" for decision in decided.values())
         for case, decision in decided.items():
             if not may_withhold:
@@ -67,7 +69,7 @@ class Policies:
                 # SMTP has one reply for all, and a bounce would go to a forged sender.
                 decided[case] = decision._replace(action="quarantine")
         if not rcpts:
-            return [Group((), decided[policy, first], {})]
+            return [Group((), decided[cases[0]], {})]
         return _grouped(rcpts, [decided[case] for case in cases])
 
 

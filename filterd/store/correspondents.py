@@ -103,11 +103,14 @@ class _HashFile:
 
     def day_of(self, key: int) -> int:
         """Return the day on which the hash was last put, or 0."""
-        return max((e & _LOW for e in self._bucket(key) if e ^ key <= _LOW), default=0)
+        found = self._read(key)
+        if _ENTRY.pack(key)[3:] not in found:  # as for most hashes
+            return 0
+        return max((e & _LOW for e in _BUCKET.unpack(found) if e ^ key <= _LOW), default=0)
 
     def put(self, key: int, day: int) -> None:
         """In a full bucket, the oldest entry gives way."""
-        entries = self._bucket(key)
+        entries = _BUCKET.unpack(self._read(key))
         old = min(entries, key=lambda entry: (entry ^ key > _LOW, entry & _LOW))
         if old ^ key > _LOW or old & _LOW < day:
             offset = (key & _LOW) * _BUCKET.size + entries.index(old) * _ENTRY.size
@@ -123,9 +126,10 @@ class _HashFile:
                 if entry and entry & _LOW < day:
                     os.pwrite(self._descriptor, bytes(_ENTRY.size), start + number * _ENTRY.size)
 
-    def _bucket(self, key: int) -> tuple[int, ...]:
+    def _read(self, key: int) -> bytes:
+        """Return the bucket of a hash."""
         found = os.pread(self._descriptor, _BUCKET.size, (key & _LOW) * _BUCKET.size)
-        return _BUCKET.unpack(found.ljust(_BUCKET.size, b"\0"))
+        return found.ljust(_BUCKET.size, b"\0")
 
     @cached_property
     def _descriptor(self) -> int:

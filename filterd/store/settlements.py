@@ -115,6 +115,8 @@ class SettlementFile:
 
     def current(self) -> SortedHashes:
         """Costs one `stat` unless the file has been replaced."""
+        if not self._read[1] and not os.access(self._name, os.F_OK):  # cheaper than an exception
+            return _NONE
         try:
             status = os.stat(self._name)
             if (stamp := (status.st_ino, status.st_mtime_ns)) != self._read[0]:

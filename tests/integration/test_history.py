@@ -62,6 +62,8 @@ def test_mail_is_found_by_the_id_in_its_header_and_saved_at_shutdown(taught, sin
         "verdict": "ham",
         "action": "deliver",
         "reply": sink.script["."],
+        "other_copies": [],
+        "own_verdicts": {},
         "evidence": [],
         "checks": [],
         "later": [],

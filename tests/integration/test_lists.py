@@ -26,7 +26,7 @@ def test_log_and_verdict_name_the_entry(trained, sink):
         ("checks.lists", "AuthorList.match_claimed", "spam"),
         ("checks.checks", "trusted_findings", "spam"),
         ("checks.lists", "EntryList.match_client", "spam"),
-        ("checks.lists", "EntryList.match_any_recipient", "spam"),
+        ("checks.lists", "EntryList.match_recipient", "spam"),
     ],
 )
 def test_a_failing_step_costs_only_that_step(trained, sink, module, name, unlisted):

@@ -113,6 +113,15 @@ def test_each_gets_their_own_once_and_sees_no_other(mta, trained, sink):
             assert f"{other}@example.test".encode() in page
 
 
+def test_large_copies_arrive_whole(mta, trained, sink):
+    trained.configure({"block.senders": ["example.org"]}).start()
+    data = SPAM + b".A line that starts with a dot\r\n" * 50_000
+    assert send(mta.port, data, to=EVERYBODY).startswith("250")
+    boxes = settled(mta, sink, 3)
+    assert [body_of(copy) == body_of(data) for (copy,) in boxes.values()] == [True] * 3
+    assert trained.held()[0]["size"] > len(data)
+
+
 def test_a_release_that_meets_the_filter_again_passes_whole(mta, trained, sink):
     trained.configure({"recipients": None}).start()
     assert send(mta.port, SPAM, to=EVERYBODY[:3]).startswith("250")

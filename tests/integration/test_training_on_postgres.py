@@ -5,6 +5,9 @@ import inspect
 import pytest
 
 from tests.learning import test_training, test_user_reports
+from tests.pipeline import test_recipients
+
+start, checked = test_recipients.start, test_recipients.checked
 
 
 @pytest.fixture
@@ -14,8 +17,8 @@ def new_stored(postgres, new_site):
 
 globals().update(
     (name, test)
-    for module in (test_training, test_user_reports)
+    for module in (test_training, test_user_reports, test_recipients)
     for name, test in vars(module).items()
     if name.startswith("test_")
-    and {"stored", "new_stored", "shared"} & {*inspect.signature(test).parameters}
+    and {"stored", "new_stored", "shared", "checked"} & {*inspect.signature(test).parameters}
 )

@@ -9,6 +9,7 @@ import pytest
 
 from filterd import settings_file
 from filterd.errors import RelayError
+from filterd.learning import reports
 from filterd.mail.envelope import Envelope
 from filterd.pipeline.counters import Counters
 from filterd.pipeline.pipeline import Pipeline
@@ -264,13 +265,13 @@ def test_the_last_report_holds_and_each_way_of_forgetting_undoes_it(checked):
     def verdict():
         return checked.verdicts_on(probe, "alice")["alice"]
 
-    reports = ("spam", mail("spam", 1)), ("ham", mail("ham", 2)), ("spam", mail("spam", 3))
-    for label, data in reports:
+    given = ("spam", mail("spam", 1)), ("ham", mail("ham", 2)), ("spam", mail("spam", 3))
+    for label, data in given:
         report(checked, "alice", label, data)
     assert verdict() == "spam (junked sender)"
     site.run("forget", "--id", site.json("lessons")[0]["id"])
     assert verdict() == "ham (rescued sender)"
-    site.run("forget", "-", stdin=reports[1][1])
+    site.run("forget", "-", stdin=given[1][1])
     assert verdict() == "spam (junked sender)"
     site.run("backup", site.folder / "backup")
     site.run("forget", "--user", "Alice@example.test")
@@ -278,6 +279,32 @@ def test_the_last_report_holds_and_each_way_of_forgetting_undoes_it(checked):
     site.run("restore", site.folder / "backup", "--replace")
     checked.pipeline.learning.settling.publish()
     assert verdict() == "spam (junked sender)"
+
+
+@pytest.mark.parametrize(
+    ("fields", "verdict"),
+    [
+        (b"spam\0alice\0Junk\0INBOX", "spam (junked sender)"),
+        (b"filed\0Alice@example.test\0Junk\0INBOX", "spam (junked sender)"),
+        (b"filed\0alice@example.test\0INBOX\0Junk", "ham (rescued sender)"),
+        (b"answered\0alice@example.test\0INBOX\0", "ham"),
+        (b"filed\0alice@example.test\0Projects\0INBOX", "ham"),
+    ],
+)
+def test_in_dovecot_only_a_move_to_or_from_junk_settles(checked, tmp_path, fields, verdict):
+    (tmp_path / "report.1").write_bytes(fields + b"\0" + mail("ham", 1))
+    reports.collect(tmp_path, checked.pipeline.learning)
+    assert checked.site.json("lessons")[0]["way"] == "dovecot"
+    assert checked.verdicts_on(mail("ham", 2, proof="example.org"), "alice") == {"alice": verdict}
+
+
+def test_a_report_of_malformed_mail_is_kept(checked):
+    long = "".join(chr(0x4E00 + 7 * number) for number in range(900))
+    for number, author in enumerate(("<!@!>", "a@b\0c", f"{long}@example.org", "", "a@b, c@d")):
+        for field in ("List-Unsubscribe: x\n", f"List-Id: <{long}\0>\n"):
+            data = mail("spam", number, author, headers=field) + field[:9].encode()
+            report(checked, "alice", "spam", data)
+    assert len(checked.site.json("lessons", "--user", "alice@example.test")) == 10
 
 
 def test_always_allow_needs_proof_and_no_lesson(checked):
