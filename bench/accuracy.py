@@ -6,7 +6,7 @@ Needs Debian's bogofilter. Writes docs/roc.svg.
 import random
 import statistics
 import subprocess
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,6 +24,10 @@ from filterd.settings import Settings
 
 SPLITS = 3
 OTHER = {"ham": "spam", "spam": "ham"}
+REPORTED = {
+    "only mistakes and unsure": lambda label, verdict: verdict != label,
+    "only missed spam": lambda label, verdict: label == "spam" != verdict,
+}
 BANDS = (0, 0.05, 0.3, 0.7, 0.95, 0.99, 1)
 
 
@@ -102,7 +106,8 @@ def ways_of_training(taught, chance):
             [x._replace(label=OTHER[x.label]) if chance.random() < 0.05 else x for x in mixed]
         ],
     }
-    return ways | {f"{n} of each": [some_ham[:n] + some_spam[:n]] for n in (10, 25, 100)}
+    ways |= {f"{n} of each": [some_ham[:n] + some_spam[:n]] for n in (100, 25, 10)}
+    return ways | {"only spam": [spam], "no lessons": []}
 
 
 def after_training(kind, commands, held_out):
@@ -114,19 +119,20 @@ def after_training(kind, commands, held_out):
         return figures(learner.test(held_out))
 
 
-def on_mistakes(kind, taught, held_out):
-    """Mistakes and unsure mail are reported after every 20 messages."""
+def on_reports(kind, is_reported, taught, held_out):
+    """Mail is reported after every 20 messages."""
     with TemporaryDirectory() as folder:
         learner = kind(folder)
         for start in range(0, len(taught), 20):
             day = taught[start : start + 20]
             for lesson, result in zip(day, learner.test(day), strict=True):
-                if result.verdict != lesson.label:
+                if is_reported(lesson.label, result.verdict):
                     learner.learn([lesson])
         return figures(learner.test(held_out))
 
 
-def robustness(name, lessons):
+def robustness(lessons):
+    """Return the mean figures of each filter for each way of training."""
     table = {}
     for split in range(SPLITS):
         chance = random.Random(split)
@@ -135,18 +141,13 @@ def robustness(name, lessons):
             [x for n, x in enumerate(lessons) if (n in chosen) == side] for side in (True, False)
         )
         for way, commands in ways_of_training(taught, chance).items():
-            kinds = (Ours,) if way.startswith("all ") else (Ours, Bogofilter)
-            table.setdefault(way, []).append(
-                [x for kind in kinds for x in after_training(kind, commands, held_out)]
+            for kind in (Ours,) if way.startswith(("all ", "no ")) else (Ours, Bogofilter):
+                table.setdefault((kind, way), []).append(after_training(kind, commands, held_out))
+        for (way, is_reported), kind in product(REPORTED.items(), (Ours, Bogofilter)):
+            table.setdefault((kind, way), []).append(
+                on_reports(kind, is_reported, taught, held_out)
             )
-        pair = [x for kind in (Ours, Bogofilter) for x in on_mistakes(kind, taught, held_out)]
-        table.setdefault("only mistakes and unsure", []).append(pair)
-    columns = "(1-ROCA)%", "ham called spam, %", "spam called spam, %"
-    heading(name, *columns, *(f"bogofilter: {column}" for column in columns))
-    for way, runs in table.items():
-        means = [statistics.mean(column) for column in zip(*runs, strict=True)]
-        cells = [f"{mean:.{(4, 2, 1)[n % 3]}f}" for n, mean in enumerate(means)]
-        row(way, *cells, *["as shuffled"] * (6 - len(cells)))
+    return {key: np.mean(runs, axis=0) for key, runs in table.items()}
 
 
 def bogofilter_online(lessons):
@@ -186,6 +187,7 @@ def main():
 
     settled = [runs[c]["ensemble"][WARM_UP:] for c in CORPORA]
     heading("after the first 1,000", *CORPORA)
+    row("(1-ROCA)%", *(f"{measures.roc_error(*by_label(results)):.4f}" for results in settled))
     for label in OTHER:
         row(
             f"{label} called spam",
@@ -202,8 +204,11 @@ def main():
             f"{len(band):,}",
             *(f"{statistics.mean(x):.4f}" for x in zip(*band, strict=True)),
         )
-    for name, lessons in corpora.items():
-        robustness(name, lessons)
+    means = [robustness(lessons) for lessons in corpora.values()]
+    for kind, name in ((Ours, "filterd"), (Bogofilter, "bogofilter")):
+        heading(name, *CORPORA)
+        for way in (way for of_kind, way in means[0] if of_kind is kind):
+            row(way, *("{1:.2f} / {2:.1f} ({0:.3f})".format(*own[kind, way]) for own in means))
 
 
 if __name__ == "__main__":

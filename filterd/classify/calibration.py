@@ -1,9 +1,11 @@
 """From the sum of the views to log-odds that mean the same at any mix of lessons.
 
-Two things move the sum that ham can reach. More spam lessons lift all sums, and more ham lessons
-lower them. And on some sites ham is more like spam than on others, which shows in the sums that
-ham lessons had just before they were learned. Both follow from the lessons alone, so every host
-agrees.
+What has to stay put is how rarely ham reaches the default spam threshold. The sum that ham can
+reach moves with the mix of lessons, with the number of ham lessons, and with how like spam the
+site's ham is. That last shows in the sums that ham lessons had just before they were learned. All
+three follow from the lessons alone, so every host agrees.
+
+The constants were fitted to the ways of training in bench/accuracy.py and bench/habits.py together.
 """
 
 import math
@@ -11,30 +13,33 @@ from typing import NamedTuple
 
 from filterd.classify.layout import HAM, Totals
 
-# The sum that is given the log-odds _SPAM, when the classes are even and the ham is typical.
-_THRESHOLD = 4.0
-_SPAM = math.log(0.95 / 0.05)
+_SPAM = math.log(0.95 / 0.05)  # the log-odds of the default threshold
+_THRESHOLD = 4.05  # the sum that is given those log-odds, before the corrections below
 
-_RECENT = 200  # lessons; older ones fade out of the running totals at this rate
-_EVEN_LESSONS = 30  # added to each class, so that the first few lessons make no ratio
-_PER_MORE_HAM = 2.4  # of the log of that ratio
-_PER_MORE_SPAM = 2.2
-_PER_RECENT_SPAM = 1.5
-# Without a ceiling, reporting missed spam would only make filterd miss more.
-_MOST_DRIFT = 4.8
-_FLATTENING = 0.25
-# With few ham lessons, ordinary tokens are still unknown in ham and pass for spam's alone.
-_FOR_FEW_HAM = 7.0
+# Ham lessons lower all sums and spam lessons lift them, by the log of their ratio times a factor.
+# Some lessons are added to each class, so that the first few make no ratio.
+_PER_MORE_HAM, _ADDED_TO_FEW_SPAM, _LEAST_DRIFT = 3.0, 26, -7.3
+_PER_MORE_SPAM, _ADDED_TO_FEW_HAM = 2.65, 8.5
+_IN_TEXT_VIEWS = 0.85  # the share of that lift which is there before the other views count
+_PER_RECENT_SPAM, _RECENT = 2.7, 200
+# Where missed spam is reported and ham never is, the learner comes to call all mail spam. So with
+# next to no ham, each further spam lesson asks for more than it gives.
+_PER_UNOPPOSED_SPAM, _HARMLESS_SPAM, _NEXT_TO_NO_HAM = 0.025, 150, 7
+_FLATTENING = 14  # with more spam than ham to go by, a wider range of sums is in doubt
 
-_PER_TAIL = 0.45
-_HIGHEST_HAM = 4.0  # higher sums count as this, since they may be of spam with a wrong label
-_EASY_HAM = -1.5
-# Between these shares of easy ham, the lessons go from reported mistakes to a fair sample.
-_ALL_MISTAKES, _FAIR_SAMPLE = 0.25, 0.6
-_FOR_MISTAKES = -1.3
+# With few ham lessons, ordinary tokens pass for spam's alone. With many, all sums spread out.
+_FOR_FEW_HAM, _PER_MANY_HAM, _MOST_HAM = 8.0, 0.7, 5000
+_STARTER_TRUST = 0.1  # that much of the first is asked even of the starter set alone
 
-# Confidence is measured on the newest _RECENT ham lessons, by how many reached these log-odds.
-_MISJUDGED = math.log(0.99 / 0.01)
+_SAMPLE = 1000  # ham lessons
+_PER_TAIL = 0.25
+_HIGHEST_HAM = 4.5  # higher sums count as this, since they may be of spam with a wrong label
+_EASY = math.log(0.3 / 0.7)  # ham under these log-odds is not even unsure
+# Between these shares of easy ham, and of caught spam, lessons go from mistakes to a fair sample.
+_FAIR_HAM, _FAIR_SPAM = (0.25, 0.6), (0.1, 0.3)
+_FOR_MISTAKES = -2.0
+
+_MISJUDGED = math.log(0.99 / 0.01)  # ham with these log-odds was taken for certain spam
 
 
 class Line(NamedTuple):
@@ -46,59 +51,84 @@ class Line(NamedTuple):
 
 
 class Calibration(NamedTuple):
-    """Running totals over the lessons. They begin as if ten typical hams had been taught."""
+    """Running totals, in which older lessons fade."""
 
     recent_ham: float = 0.0
     recent_spam: float = 0.0
-    ham: float = 10.0  # counts as the next two do, where only ham lessons make older ones fade
+    caught_spam: float = 0.0  # that part of it which was called spam before it was learned
+    # These three are over the _SAMPLE, which begins as if ten typical hams had been taught.
+    ham: float = 10.0
     easy_ham: float = 10.0
     ham_tail: float = 10.0 / math.e  # the total of exp(sum - drift), which high sums dominate
-    # For each ham lesson that was misjudged lately, how many ham lessons have followed it.
+    # For each of the _RECENT ham lessons that was misjudged, how many have followed it.
     misjudged: tuple[int, ...] = ()
 
     def line(self, lessons: Totals) -> Line:
-        """A learner that is given only its mistakes has seen none of the usual ham.
-
-        Its ham lessons then say nothing of how rare they are, and the tail is left out.
-        """
-        fairness = (self.easy_ham / self.ham - _ALL_MISTAKES) / (_FAIR_SAMPLE - _ALL_MISTAKES)
-        fairness = min(max(fairness, 0.0), 1.0)
-        tail = _PER_TAIL * math.log(self.ham_tail / self.ham)
         drift = self._drift(lessons)
-        few = _FOR_FEW_HAM / math.sqrt(lessons.ham + 1) * min(lessons) / (min(lessons) + 3)
-        threshold = _THRESHOLD + drift + few + fairness * tail + (1 - fairness) * _FOR_MISTAKES
-        # With less ham to go by, a wider range of sums is in doubt.
-        slope = 1 / (1 + _FLATTENING * max(drift, 0.0))
+        threshold = _THRESHOLD + drift + _for_number_of_ham(lessons) + self._for_kind_of_ham()
+        slope = 1 / (1 + max(drift, 0.0) / _FLATTENING) ** 2
         return Line(slope, _SPAM - slope * threshold)
 
     def after(self, total: float, label: int, lessons: Totals) -> "Calibration":
         """Take in a lesson, whose views summed to `total` when so many `lessons` were learned."""
-        kept = 1 - 1 / _RECENT
-        ham, spam = kept * self.recent_ham, kept * self.recent_spam
+        log_odds = self.line(lessons).log_odds(total)
+        ham, spam, caught = (count * (1 - 1 / _RECENT) for count in self[:3])
         if label != HAM:
-            return self._replace(recent_ham=ham, recent_spam=spam + 1)
-        excess = total - self._drift(lessons)
+            return Calibration(ham, spam + 1, caught + (log_odds >= _SPAM), *self[3:])
+        kept, excess = 1 - 1 / _SAMPLE, total - self._drift(lessons)
         misjudged = [age + 1 for age in self.misjudged if age + 1 < _RECENT]
-        if self.line(lessons).log_odds(total) >= _MISJUDGED:
+        if log_odds >= _MISJUDGED:
             misjudged.append(0)
         return Calibration(
-            *(ham + 1, spam),
+            *(ham + 1, spam, caught),
             kept * self.ham + 1,
-            kept * self.easy_ham + (excess < _EASY_HAM),
+            kept * self.easy_ham + (log_odds < _EASY),
             kept * self.ham_tail + math.exp(min(excess, _HIGHEST_HAM)),
             tuple(misjudged),
         )
 
     def record(self, lessons: Totals) -> tuple[int, int]:
-        """Return how many ham lessons were misjudged, and out of how many."""
+        """Return how many of the newest ham lessons were misjudged, and out of how many."""
         return len(self.misjudged), min(lessons.ham, _RECENT)
 
     def _drift(self, lessons: Totals) -> float:
         """Return how far the mix of lessons has lifted the sums of ham."""
-        overall, recent = _log_ratio(*lessons), _log_ratio(self.recent_ham, self.recent_spam)
-        drift = overall * (_PER_MORE_SPAM if overall > 0 else _PER_MORE_HAM)
-        return min(drift + _PER_RECENT_SPAM * max(recent - overall, 0.0), _MOST_DRIFT)
+        ham, spam = lessons
+        if spam > ham:
+            drift = _PER_MORE_SPAM * _log_ratio(ham, spam, _ADDED_TO_FEW_HAM)
+            drift *= _IN_TEXT_VIEWS + (1 - _IN_TEXT_VIEWS) * trust(lessons)
+        else:
+            drift = max(_PER_MORE_HAM * _log_ratio(ham, spam, _ADDED_TO_FEW_SPAM), _LEAST_DRIFT)
+        share = (self.recent_ham + self.recent_spam) / max(ham + spam, 1)
+        usual = _log_ratio(share * ham, share * spam, _ADDED_TO_FEW_SPAM)
+        recent = _log_ratio(self.recent_ham, self.recent_spam, _ADDED_TO_FEW_SPAM)
+        unopposed = max(spam - _HARMLESS_SPAM, 0) / (1 + (ham / _NEXT_TO_NO_HAM) ** 2)
+        unopposed *= 1 - _between(self.caught_spam / (self.recent_spam + 1), *_FAIR_SPAM)
+        return drift + _PER_RECENT_SPAM * max(recent - usual, 0.0) + _PER_UNOPPOSED_SPAM * unopposed
+
+    def _for_kind_of_ham(self) -> float:
+        """Ask more where ham often comes close to spam.
+
+        Where only mistakes are taught, all ham lessons come close, which says nothing of the rest.
+        """
+        fairness = _between(self.easy_ham / self.ham, *_FAIR_HAM)
+        tail = _PER_TAIL * max(math.log(self.ham_tail / self.ham), 0.0)
+        return fairness * tail + (1 - fairness) * _FOR_MISTAKES
 
 
-def _log_ratio(ham: float, spam: float) -> float:
-    return math.log((spam + _EVEN_LESSONS) / (ham + _EVEN_LESSONS))
+def _for_number_of_ham(lessons: Totals) -> float:
+    few = _FOR_FEW_HAM / math.sqrt(lessons.ham + 1) * max(trust(lessons), _STARTER_TRUST)
+    return few + _PER_MANY_HAM * math.log((min(lessons.ham, _MOST_HAM) + 100) / 300)
+
+
+def trust(seen: Totals) -> float:
+    """Return how much a view counts that has seen so many messages, from 0 to 1."""
+    return min(seen) / (min(seen) + 1)
+
+
+def _between(value: float, low: float, high: float) -> float:
+    return min(max((value - low) / (high - low), 0.0), 1.0)
+
+
+def _log_ratio(ham: float, spam: float, added: float) -> float:
+    return math.log((spam + added) / (ham + added))

@@ -22,7 +22,7 @@ class View(NamedTuple):
     weight: float  # of its learner's margin in the ensemble
     lean_weight: float = 0.0  # of its tokens' mean lean toward spam
     opening: int = 0  # if set, it reads only this many bytes of the last section
-    spam_only_weight: float = 2.3  # of the share of its tokens that spam has had and ham has not
+    spam_only_weight: float = 3.4  # of the share of its tokens that spam has had and ham has not
 
     @property
     def reads_only_text(self) -> bool:
@@ -31,13 +31,13 @@ class View(NamedTuple):
 
 VIEWS = (
     View("words", "words", "subject", "notes", 20, 0.27),
-    View("phrases", "phrases", "subject", "text", 19, 0.27, lean_weight=4.9),
+    View("phrases", "phrases", "subject", "text", 19, 0.27, lean_weight=7.0),
     View("shape", "shapes", "authored", "lists", 17, 0.16),
     View("text", "grams", "subject", "text", 19, 0.21),
-    View("opening", "grams", "subject", "text", 18, 0.39, opening=499),
+    View("opening", "grams", "subject", "text", 18, 0.3, opening=499),
     View("header", "grams", "authored", "authored", 18, 0.32),
     View("route", "grams", "route", "route", 17, 0.14),
-    View("markup", "grams", "markup", "markup", 18, 0.11),
+    View("markup", "grams", "markup", "markup", 18, 0.05),
     # Only some lessons have facts, and perhaps those of one class. A lean is counted among those
     # lessons alone, whereas a learner would take the facts' very presence for that class.
     View("facts", "notes", "facts", "facts", 16, 0.0, lean_weight=12.0, spam_only_weight=0.0),

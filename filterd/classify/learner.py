@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 import cython
 
-from filterd.classify import layout
+from filterd.classify import calibration, layout
 from filterd.classify.layout import PHRASES, VIEWS, Totals
 from filterd.classify.tokens import Tokens
 
@@ -33,8 +33,6 @@ _BASE_VALUE = cython.declare(cython.double, 0.3)
 _COMMONNESS = cython.declare(cython.double, 3.0)
 _UNSEEN_MESSAGES = cython.declare(cython.double, 0.5)  # pull a rare token's lean toward zero
 _UNSEEN_TOKENS = cython.declare(cython.double, 5)  # and the means over a short message
-# A view counts half when it has seen this many messages of the rarer class.
-_HALF_TRUSTED = 3
 
 _COLUMNS = cython.declare(cython.long, layout.COLUMNS)
 _HAM = cython.declare(cython.long, layout.HAM)
@@ -61,7 +59,7 @@ class _View:
     spam_share: cython.double
 
     def __init__(self, table: Table, number: int, seen: Totals) -> None:
-        view, trust = VIEWS[number], min(seen) / (min(seen) + _HALF_TRUSTED)
+        view, trust = VIEWS[number], calibration.trust(seen)
         self.table, self.number, self.is_learning = table, number, view.weight > 0
         self.weight = trust * view.weight
         self.lean_weight = trust * view.lean_weight

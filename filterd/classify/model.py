@@ -35,6 +35,8 @@ from filterd.mail.excerpt import Excerpt
 _LEARNED = 3.5
 _STRETCH_LEARNED = 1.5
 _RETRY_MARGINS = (4.0, 6.0, 9.0, 14.0)
+# But not past this sum. Where ham lessons are lacking, that would lift ham as fast as spam.
+_MOST_INSISTED = 11.0
 
 # Imported counts add Robinson's log-odds, up to this much. Their weight halves once there are so
 # many lessons of each class.
@@ -190,7 +192,8 @@ class Model:
 
     def _insist(self, tokens: Tokens, sign: float, wanted: float) -> None:
         for margin in _RETRY_MARGINS:
-            if sign * self.line.log_odds(math.fsum(self.learner.margins(tokens))) >= wanted:
+            total = math.fsum(self.learner.margins(tokens))
+            if sign * self.line.log_odds(total) >= wanted or sign * total >= _MOST_INSISTED:
                 return
             self.learner.update(tokens, sign, margin)
 

@@ -43,6 +43,13 @@ _SHAPES = cython.declare(
         b"a" * 26 + b"A" * 26 + b"0" * 10,
     ),
 )
+# An id is a run of letters, digits, "-" and "_" that is this long and has this many digits.
+_ID_LENGTH = cython.declare(cython.long, 5)
+_ID_DIGITS = cython.declare(cython.long, 4)
+_IN_IDS = bytes(
+    ord("0" if shape == ord("0") else "a" if shape in b"aA-_" else " ") for shape in _SHAPES
+)
+_ZEROS = bytes(ord("0") if shape in b"aA0" else shape for shape in _SHAPES)
 _SECTIONS = {name: number for number, name in enumerate(Excerpt._fields)}
 _IS_HEADER = [name in HEADER_SECTIONS for name in Excerpt._fields]
 _TEXT, _NOTES = _SECTIONS["text"], _SECTIONS["notes"]
@@ -127,7 +134,9 @@ class _Tokenizer:
 
     def tokenize(self, excerpt: Excerpt, spans: list[tuple[int, int]] | None) -> Tokens:
         sections: list[bytes] = list(excerpt)
-        data: bytes = excerpt.pack()
+        for number in range(_TEXT + 1):
+            sections[number] = _without_ids(sections[number])
+        data: bytes = b"\xff".join(sections)
         self.begin(data, spans is not None)
         offsets = [0]  # section s is data[offsets[s]:offsets[s + 1] - 1]
         for section in sections:
@@ -171,7 +180,7 @@ class _Tokenizer:
 
     def phrase_slots(self, text: bytes) -> array[int]:
         self.begin(text, False)
-        self.add_words(text, 0, False)
+        self.add_words(_without_ids(text), 0, False)
         first_slot: cython.long = FIRST_SLOTS[PHRASES]
         bits: cython.long = VIEWS[PHRASES].bits
         before: cython.ulong = 0
@@ -209,8 +218,10 @@ class _Tokenizer:
                 self.begin(section, True)
                 if number == _NOTES:
                     self.add_notes(section, 0)
+                elif number <= _TEXT:
+                    self.add_words(_without_ids(section), 0, False)
                 else:
-                    self.add_words(section, 0, _IS_HEADER[number])
+                    self.add_words(section, 0, True)
                 # Each word is in the "words" view, and in text it and its pair are phrases too.
                 ways: cython.long = 3 if number <= _TEXT else 1
                 for index in range(self.count):
@@ -377,6 +388,29 @@ def _slot(value: cython.ulong, bits: cython.long) -> cython.long:
 @cython.exceptval(check=False)
 def _pair(first: cython.ulong, second: cython.ulong) -> cython.ulong:
     return (first * _SPREAD ^ second) * _PRIME & _ALL_BITS
+
+
+@cython.cfunc
+def _without_ids(text: bytes) -> bytes:
+    """Write zeros for the letters and digits of tokens, codes and ids.
+
+    They differ in each copy of a message, and would move its score at random.
+    """
+    masked = bytearray()
+    start: cython.long = 0
+    at: cython.long
+    digits: cython.long = 0
+    kinds: bytes = text.translate(_IN_IDS) + b" "
+    for at, byte in enumerate(kinds):
+        kind: cython.long = byte
+        if digits >= _ID_DIGITS and kind == 0x20 and at - start >= _ID_LENGTH:
+            masked = masked or bytearray(text)
+            masked[start:at] = text[start:at].translate(_ZEROS)
+        # -1 within a run, else 0: a mask that keeps the start and the count, or resets them.
+        goes_on: cython.long = 0x20 - kind >> 63
+        start = start & goes_on | at + 1 & ~goes_on
+        digits = digits + (kind == 0x30) & goes_on
+    return bytes(masked) if masked else text
 
 
 def _kind_of(code: int) -> int:

@@ -16,7 +16,7 @@ _CERTAIN_HAM, _CERTAIN_SPAM = 0.02, 0.99
 # The same bounds as _CONFIDENT, as shares of the way from typical ham to typical spam.
 _LIKE_HAM, _LIKE_SPAM = 0.35, 0.7
 _SAMPLE = 30  # lessons of each class that show what is typical
-_LOST_HAM, _LOST_SPAM = 0.5, 0.9  # indicators beyond which a lesson is misjudged
+_LOST_HAM, _LOST_SPAM = 0.1, 0.95  # indicators beyond which a lesson is misjudged
 _MISJUDGED = 4  # of the newest _SAMPLE lessons of a class, in a table that has been harmed
 
 

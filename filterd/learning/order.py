@@ -19,7 +19,8 @@ from typing import NamedTuple, Self
 from filterd.store.lessons import Entry
 
 _RECENT = 100  # half of the rehearsals are of this many newest lessons
-_LONG_RUN = 50
+_LONG_RUN = 200
+_SMALL_BATCH = 10  # a few reports that come together are not a mailbox
 _SHUFFLE_SHARE = 0.05
 _SHUFFLE_AT_LEAST = 20
 
@@ -74,7 +75,7 @@ class TrainingOrder:
         self.last = 0
         self._learned = learned
         self._pools = [_Pool.empty(), _Pool.empty()]
-        self._label = self._run = self._one_sided = 0
+        self._label = self._run = self._place_in_batch = self._one_sided = 0
         self._batch: int | None = None
         self._is_shuffled_batch = False
         # A pool is only ever appended to, so a pool and a length are a snapshot of it.
@@ -106,7 +107,8 @@ class TrainingOrder:
         in_bulk = entry.batch == self._batch
         self._run = self._run + 1 if entry.label == self._label else 1
         self._label, self._batch = entry.label, entry.batch
-        self._one_sided += in_bulk or self._run > _LONG_RUN
+        self._place_in_batch = self._place_in_batch + 1 if in_bulk else 1
+        self._one_sided += self._place_in_batch > _SMALL_BATCH or self._run > _LONG_RUN
         hams, spams = (len(pool.seqs) for pool in self._pools)
         due = self._one_sided >= max(_SHUFFLE_AT_LEAST, _SHUFFLE_SHARE * (hams + spams))
         self._is_shuffled_batch = bool(hams and spams) and (

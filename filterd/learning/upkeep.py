@@ -60,7 +60,7 @@ class TableUpkeep:
         self._derivation: _Derivation | None = None
         self._claim: BinaryIO | None = None
 
-    def update(self, classifier: Classifier = "ensemble") -> None:
+    def update(self, classifier: Classifier) -> None:
         """Publish a new table if there are new lessons. Call it several times a second."""
         self._claim = self._claim or self._table.claim_derivations()
         seq, before = self._lessons.position().seq, self._last_seq

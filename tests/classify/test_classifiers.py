@@ -68,7 +68,7 @@ def test_tokens_change_only_with_the_tokenizer_version():
     model = Model()
     model.learn(excerpt, SPAM_COLUMN, excerpt._replace(text=b"other words"))
     pinned = zlib.crc32(tokenize(excerpt).slots), zlib.crc32(model.table)
-    assert (TOKENIZER_VERSION, *pinned) == (3, 547692299, 1743610967)
+    assert (TOKENIZER_VERSION, *pinned) == (3, 547692299, 2412409983)
 
 
 def test_evidence_adds_up_to_the_score(trained):

@@ -163,12 +163,12 @@ def test_a_daemon_derives_aside_and_commands_leave_that_to_it(large, monkeypatch
     monkeypatch.setattr("filterd.learning.upkeep._taking_turns", lambda x: go_on.wait(60) and x)
     with large.store() as store, large.learning() as daemon, large.learning() as command:
         upkeep = TableUpkeep(daemon.table, store.lessons, large.state)
-        upkeep.update()
+        upkeep.update("ensemble")
         forget(command)
         assert command.table.latest(provisional=True).lessons == (EACH, EACH)
-        upkeep.update()
+        upkeep.update("ensemble")
         teach_new(command)
-        upkeep.update()
+        upkeep.update("ensemble")
         assert is_spam(daemon.table.current())
         go_on.set()
         command.table.want_final()
@@ -191,7 +191,7 @@ def test_a_derivation_that_fails_is_reported_and_not_repeated_at_once(large, mon
 
         def has_failed_often():
             try:
-                upkeep.update()
+                upkeep.update("ensemble")
             except (MemoryError, UnavailableError) as error:
                 said.append(str(error))
             return len(said) == 5
