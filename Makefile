@@ -30,7 +30,7 @@ bench: $(VENV)/.test compile
 
 lock: $(VENV)/.test
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \
-		--extra postgres --group dev pyproject.toml --output-file requirements.lock
+		--extra postgres --extra semantic --group dev pyproject.toml --output-file requirements.lock
 
 # Modules are compiled again when their content has changed, whatever their dates say. The same
 # goes for the copies of config/ and systemd/ that `filterd examples` writes.

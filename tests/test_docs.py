@@ -47,7 +47,7 @@ def test_the_shipped_settings_file_shows_every_setting(tmp_path):
 
 def test_every_command_and_option_is_in_the_reference():
     rows = first_cells("reference.md", "Commands")
-    documented = {re.match(r"[a-z ]*[a-z]", usage)[0]: usage for usage in rows}
+    documented = {re.match(r"[a-z]+([ -][a-z]+)*", usage)[0]: usage for usage in rows}
     for name, parser in commands(build_parser()):
         options = set(parser._option_string_actions) - {"-h", "--help", "--config", "--dev"}
         assert set(re.findall(r"--[\w-]+", documented.pop(name))) == options

@@ -17,6 +17,7 @@ from filterd.errors import (
     NoSuchGroupError,
     SettingsError,
 )
+from filterd.semantic import model_files
 from filterd.settings import Milter
 from filterd.status import read_status
 from filterd.store.backup import restore_backup, write_backup
@@ -67,6 +68,10 @@ def check(context: Context) -> None:
         raise SettingsError(f"state_dir: cannot write to {nearest}; run as its owner or as root")
     if settings.milter:
         _check_milter(settings.milter)
+    if settings.semantic:
+        from filterd.semantic.encoder import Encoder
+
+        Encoder(model_files.find(settings.semantic.model, settings.state_dir))
     if (reports := settings.lessons.reports) and not reports.is_dir():
         raise SettingsError(f"lessons.reports: {reports} is not a folder; create it")
     say(f"{context.settings_file or 'No settings file, so the defaults'}: OK")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from filterd import log
 from filterd.learning import reports
@@ -13,6 +14,7 @@ _RETRY_SECONDS = 1.0
 _EXPIRY_SECONDS = 60
 _HISTORY_SECONDS = 10
 _EVENT_SECONDS = 1.0
+_OPINION_SECONDS = 0.5
 _CORRESPONDENT_SECONDS = 1.0
 _FAILING_CPU_SHARE = 0.1  # the most of a core that a task may spend on attempts that fail
 
@@ -23,6 +25,8 @@ class Maintenance:
         self._due: dict[str, float] = {}
         self._failing: dict[str, str] = {}
         self._history_due = 0.0
+        self._aside = ThreadPoolExecutor(1, "opinion")
+        self._opinion_update: Future[None] | None = None
         self._upkeep = TableUpkeep(
             pipeline.learning.table, pipeline.store.lessons, pipeline.settings.state_dir
         )
@@ -32,6 +36,7 @@ class Maintenance:
         self._attempt("reserve", self._refill_reserve, _EXPIRY_SECONDS)
         self._attempt("reports", self._collect_reports, 0)
         self._attempt("learning", self._update_table, 0)
+        self._attempt("opinion", self._update_opinion, _OPINION_SECONDS)
         self._attempt("events", self._log_events, _EVENT_SECONDS)
         self._attempt("reindex", self._pipeline.store.quarantine.reindex, _EVENT_SECONDS)
         self._attempt("correspondents", self._update_correspondents, _CORRESPONDENT_SECONDS)
@@ -60,6 +65,12 @@ class Maintenance:
 
     def _update_table(self) -> None:
         self._upkeep.update(self._pipeline.settings.classifier)
+
+    def _update_opinion(self) -> None:
+        """In a thread, because many new lessons keep the language model busy for seconds."""
+        opinion = self._pipeline.learning.opinion
+        if opinion and (not self._opinion_update or self._opinion_update.done()):
+            self._opinion_update = self._aside.submit(opinion.update)
 
     def _collect_reports(self) -> None:
         if folder := self._pipeline.settings.lessons.reports:

@@ -24,6 +24,7 @@ from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.mail.subject_tag import untagged, without_tags
 from filterd.mail.text import printable
+from filterd.semantic.opinion import SecondOpinion
 from filterd.settings import Settings
 from filterd.store.lessons import AT_ONCE, Lessons, compressed
 
@@ -37,10 +38,16 @@ class Learning:
         self.settling = Settling(lessons, settings.state_dir)
         self.review = Review(lessons, self.settling.try_to_publish)
         self.table = TokenTable(settings.state_dir, lessons, settings.lessons.keep, progress)
+        self.opinion: SecondOpinion | None = None
+        self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
         self._settings = settings
         self.table.keep = settings.lessons.keep
+        if not settings.semantic:
+            self.opinion = None
+        elif not self.opinion or self.opinion.model != settings.semantic.model:
+            self.opinion = SecondOpinion(settings.semantic.model, settings.state_dir, self._lessons)
 
     def teach(self, lesson: Lesson) -> Outcome:
         """Keep a lesson, durably."""

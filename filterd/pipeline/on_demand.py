@@ -5,15 +5,18 @@ from typing import NamedTuple
 from filterd.checks.facts import Facts
 from filterd.checks.findings import Findings
 from filterd.classify import evidence
+from filterd.classify.clue import Clue
 from filterd.classify.evidence import Evidence
+from filterd.classify.model import Model
 from filterd.classify.standing import Standing
 from filterd.learning.learning import Learning
 from filterd.learning.lesson import Lesson, Outcome
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
-from filterd.pipeline.scorer import Scorer
+from filterd.pipeline.scorer import SECOND_OPINION, Scorer
 from filterd.policy.decision import Decision
+from filterd.policy.rules import decide
 from filterd.settings import Settings
 
 
@@ -47,8 +50,7 @@ class OnDemand:
 
     def scorer(self) -> Scorer:
         """Return a scorer that knows every lesson so far."""
-        model = self._learning.table.latest(provisional=True)
-        return Scorer(self._settings, lambda: model)
+        return self._scorer(self._learning.table.latest(provisional=True))
 
     def standing(self) -> Standing:
         return self._learning.table.latest(provisional=True).standing(self._settings.classifier)
@@ -67,6 +69,16 @@ class OnDemand:
     def explain(self, excerpt: Excerpt, findings: Findings | None = None) -> Explanation:
         model, facts = self._learning.table.latest(provisional=True), Facts(findings=findings)
         excerpt = excerpt._replace(facts=facts.tokens)
-        decision = Scorer(self._settings, lambda: model).decide_excerpt(excerpt, facts)
+        scorer = self._scorer(model)
+        first = scorer.score_or_raise(excerpt)
+        final = scorer.reconsidered(first)
+        decision = decide(final, facts, self._settings.thresholds)
         found = evidence.gather(model, excerpt, self._settings.classifier)
+        if share := final.log_odds - first.log_odds:
+            found.pieces.append(Clue("note", SECOND_OPINION, share))
         return Explanation(decision, found, findings.in_words() if findings else [])
+
+    def _scorer(self, model: Model) -> Scorer:
+        if opinion := self._learning.opinion:
+            opinion.update()
+        return Scorer(self._settings, lambda: model, opinion=opinion)

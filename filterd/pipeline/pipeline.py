@@ -75,9 +75,8 @@ class Pipeline:
             on_failure = partial(self._step_failed, "check")
             self._verifier = verifier.Verifier(settings.dns, settings.site.domains, on_failure)
             self.authserv_id = socket.gethostname()
-        self._scorer = Scorer(
-            settings, self.learning.table.current, partial(self._step_failed, "scoring")
-        )
+        table, on_failure = self.learning.table, partial(self._step_failed, "scoring")
+        self._scorer = Scorer(settings, table.current, on_failure, self.learning.opinion)
 
     async def process(
         self,
@@ -164,6 +163,9 @@ class Pipeline:
         gather = self._checks.gather
         facts = await self._reading(data, gather, envelope, data, verified, is_outgoing)
         score = await self._reading(data, self._scorer.score_excerpt, excerpt, facts[0].tokens)
+        if self._scorer.wants_second_opinion(score):
+            job = self._scoring.submit(self._scorer.reconsidered, score)
+            score = await asyncio.wrap_future(job)
         groups = self._policies.decide(score, envelope.rcpts, facts, may_withhold=may_withhold)
         if len(groups) > 1 and not may_withhold:  # one answer must serve all, so it is the site's
             is_agreed = len({group.decision.verdict for group in groups}) == 1

@@ -12,7 +12,10 @@ from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.policy.decision import NO_EXCERPT, Decision
 from filterd.policy.rules import ContentScore, decide
+from filterd.semantic.opinion import SecondOpinion, is_in_doubt
 from filterd.settings import Settings
+
+SECOND_OPINION = "(the language model's second opinion)"
 
 
 def _log_failure(error: Exception) -> None:
@@ -27,12 +30,14 @@ class Scorer:
         settings: Settings,
         model: Callable[[], Model | None],
         on_failure: Callable[[Exception], None] = _log_failure,
+        opinion: SecondOpinion | None = None,
     ) -> None:
         """`model` gives the current table, or None while it is being derived."""
         self._classifier = settings.classifier
         self._thresholds = settings.thresholds
         self._model = model
         self._on_failure = on_failure
+        self._opinion = opinion
 
     def read(self, data: Data) -> Excerpt:
         """Never raises: mail that cannot be read gives NO_EXCERPT."""
@@ -57,8 +62,25 @@ class Scorer:
             self._on_failure(error)
             return ContentScore(excerpt, missing="error")
 
+    def wants_second_opinion(self, score: ContentScore) -> bool:
+        return self._opinion is not None and not score.missing and is_in_doubt(score.log_odds)
+
+    def reconsidered(self, score: ContentScore) -> ContentScore:
+        """Add the second opinion, if it is wanted. If it fails, the score stands."""
+        if not self._opinion or not self.wants_second_opinion(score):
+            return score
+        try:
+            share = self._opinion.share(score.excerpt, score.log_odds)
+        except Exception as error:
+            self._opinion.failed(error)
+            return score
+        if not share:
+            return score
+        clue = "note", SECOND_OPINION, share
+        return score._replace(log_odds=score.log_odds + share, clues=lambda: [*score.clues(), clue])
+
     def decide(self, data: Data) -> Decision:
-        return decide(self.score(data), NO_FACTS, self._thresholds)
+        return decide(self.reconsidered(self.score(data)), NO_FACTS, self._thresholds)
 
     def decide_all(self, messages: Sequence[Data]) -> list[Decision]:
         """Read all and then score all, so that each stage's code stays in the processor's cache."""
@@ -68,7 +90,7 @@ class Scorer:
             return list(map(self.decide, messages))
 
     def decide_excerpt(self, excerpt: Excerpt, facts: Facts = NO_FACTS) -> Decision:
-        return decide(self.score_or_raise(excerpt), facts, self._thresholds)
+        return decide(self.reconsidered(self.score_or_raise(excerpt)), facts, self._thresholds)
 
     def score_or_raise(self, excerpt: Excerpt) -> ContentScore:
         model = self._model()

@@ -117,6 +117,10 @@ class LessonSearch:
         )
         return [seq for (seq,) in self._db.query(query, label, size)]
 
+    def newest(self, label: int, size: int) -> list[int]:
+        query = f"SELECT seq FROM lessons WHERE label = ? AND {IN_USE} ORDER BY seq DESC LIMIT ?"
+        return [seq for (seq,) in self._db.query(query, label, size)]
+
     def has_other_users(self, user: str) -> bool:
         query = "SELECT min(reporter) FROM lessons WHERE reporter > ?"
         first, after = (self._db.query(query, start)[0][0] for start in ("", user))

@@ -1,0 +1,1 @@
+"""A second opinion from a language model, for mail that the tokens leave in doubt."""
