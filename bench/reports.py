@@ -39,7 +39,7 @@ class Site:
         self.decide = Scorer(Settings(), lambda: self._snapshot.model).decide_excerpt
         self.teach(first, user)
 
-    def latest(self, *, provisional):
+    def latest(self, provisional=False):
         self._snapshot = self._trainer.advance(self._snapshot)
         return self._snapshot.model
 

@@ -14,6 +14,7 @@ from filterd.learning.allowance import Allowances, oldest_that_counts
 from filterd.learning.batch import Batch
 from filterd.learning.judge import Judge
 from filterd.learning.lesson import Lesson, Outcome, user_name
+from filterd.learning.opinion import SecondOpinion
 from filterd.learning.review import Review, Selection
 from filterd.learning.settling import Settling
 from filterd.learning.token_table import TokenTable
@@ -24,7 +25,6 @@ from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.mail.subject_tag import untagged, without_tags
 from filterd.mail.text import printable
-from filterd.semantic.opinion import SecondOpinion
 from filterd.settings import Settings
 from filterd.store.lessons import AT_ONCE, Lessons, compressed
 

@@ -7,12 +7,12 @@ from filterd import log
 from filterd.checks.facts import NO_FACTS, Facts
 from filterd.classify import evidence
 from filterd.classify.model import Model
+from filterd.learning.opinion import SecondOpinion, is_in_doubt
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.policy.decision import NO_EXCERPT, Decision
 from filterd.policy.rules import ContentScore, decide
-from filterd.semantic.opinion import SecondOpinion, is_in_doubt
 from filterd.settings import Settings
 
 SECOND_OPINION = "(the language model's second opinion)"

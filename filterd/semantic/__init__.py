@@ -1,1 +1,1 @@
-"""A second opinion from a language model, for mail that the tokens leave in doubt."""
+"""The language model of the second opinion, and a regression on its vectors."""

@@ -8,21 +8,20 @@ import numpy as np
 
 from filterd.semantic.regression import Regression
 from filterd.store.files import replacing
-from filterd.store.lessons import Position
 
 NAME = "semantic.db"
 
 
 class Fitted(NamedTuple):
     model_stamp: str
-    position: Position
+    position: tuple[str, int]
     keys: list[int]  # for each vector, a hash of the text from which it came
     regression: Regression
 
 
 class _Stored(msgspec.Struct):
     model_stamp: str
-    position: Position
+    position: tuple[str, int]
     keys: list[int]
     size: int
     vectors: bytes

@@ -9,9 +9,9 @@ import pytest
 from filterd.classify import odds, starter
 from filterd.classify.layout import LABELS
 from filterd.errors import FilterdError
+from filterd.learning.opinion import is_in_doubt
 from filterd.pipeline.scorer import SECOND_OPINION
 from filterd.semantic import model_files, opinion_file, regression
-from filterd.semantic.opinion import is_in_doubt
 from filterd.settings import Semantic
 from tests.support.mail import mbox, message, values
 from tests.support.site import FILTERD

@@ -33,6 +33,11 @@ def test_actions_wait_for_measured_confidence():
         assert (found.verdict, found.action, found.held_back) == ("spam", "deliver", "reject")
 
 
+def test_doubt_for_want_of_a_class_is_named():
+    score = ContentScore(Excerpt(), 0, Standing("starter set", Totals(0, 7)))
+    assert decide(score, NO_FACTS, THRESHOLDS).verdict_text == "unsure (untrained: 0 ham, 7 spam)"
+
+
 def test_gtube_beats_allow_which_beats_block_which_needs_no_score():
     both = Facts(allowed_by="a", blocked_by="b")
     assert said(facts=both, notes=GTUBE_NOTE.encode()) == "reject: spam"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from filterd import log
 from filterd.mail.excerpt import Excerpt
 from filterd.semantic import model_files
-from filterd.store.lessons import Lessons, Position
+from filterd.store.lessons import Lessons
 
 if TYPE_CHECKING:
     from filterd.semantic.opinion_file import Fitted
@@ -28,7 +28,7 @@ class SecondOpinion:
         self._lessons = lessons
         self._loading = threading.Lock()
         self._loaded: tuple[object, Fitted | None] = None, None
-        self._fitted_to: tuple[str, Position] | None = None
+        self._fitted_to: tuple[str, tuple[str, int]] | None = None
         self._last_failure = ""
 
     def share(self, excerpt: Excerpt, log_odds: float) -> float:
@@ -58,7 +58,7 @@ class SecondOpinion:
         try:
             files = model_files.find(self.model, self._state_dir)
             if self._fitted_to != (files.stamp(), self._lessons.position()):
-                from filterd.semantic.fitting import refit
+                from filterd.learning.opinion_fit import refit
 
                 fitted = refit(files, self._state_dir, self._lessons)
                 self._fitted_to, self._last_failure = (fitted.model_stamp, fitted.position), ""
