@@ -32,7 +32,7 @@ class Settling:
         if not settlement or settlement.party == f"sender {mailbox_of(lesson.user)}":
             return lesson
         is_alone = is_spam and not self._rows.is_junked_by_another(settlement.party, lesson.user)
-        readers = self._other_readers(lesson.user, header) if is_alone else ""
+        readers = self._other_readers(lesson.user, header, findings) if is_alone else ""
         return lesson._replace(settlement=settlement if lesson.settles else None, readers=readers)
 
     def rescue(self, user: str, identity: str, data: Data) -> None:
@@ -55,9 +55,11 @@ class Settling:
         except (OSError, UnavailableError) as error:
             log.warning("settlements-not-published", cause=error)
 
-    def _other_readers(self, user: str, header: Header) -> Readers:
+    def _other_readers(self, user: str, header: Header, findings: Findings | None) -> Readers:
         author = only_address(header, "from")
-        if _LIST_FIELDS.isdisjoint(header.names) or not any(map(str.isalnum, author)):
+        is_list = not _LIST_FIELDS.isdisjoint(header.names)
+        is_proven = findings and findings.authenticated_domain
+        if not (is_list or is_proven) or not any(map(str.isalnum, author)):
             return ""
         recent = [
             record.entry
@@ -74,4 +76,4 @@ class Settling:
             return "known"
         # Spam gets onto lists to which anybody can post, and the list itself is then no newsletter.
         is_open = "mailto:" in header.first("list-post").lower()
-        return "" if is_open or (recent and not to_others) else "likely"
+        return "" if is_open or not is_list or (recent and not to_others) else "likely"

@@ -219,6 +219,14 @@ def test_one_reader_who_junks_a_newsletter_does_so_alone(checked):
     assert [x["state"] for x in site.json("lessons")[:2]] == ["learned"] * 2
 
 
+@pytest.mark.parametrize(("proof", "state"), [("example.org", "waiting"), ("", "learned")])
+def test_without_list_fields_only_a_proven_sender_has_other_readers(checked, proof, state):
+    for number in range(3):
+        checked.verdicts_on(data := mail("ham", number, proof=proof))
+    report(checked, "alice", "spam", data)
+    assert checked.site.json("lessons")[0]["state"] == state
+
+
 def test_list_mail_that_nobody_else_gets_is_learned_at_once(checked):
     checked.site.run("train", "--ham", "-", stdin=newsletter(0))
     checked.verdicts_on(newsletter(1), "alice")
