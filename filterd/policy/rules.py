@@ -66,13 +66,11 @@ def _by_score(score: ContentScore, thresholds: Thresholds) -> Decision:
     verdict, due = _verdict(log_odds, thresholds), _action(log_odds, thresholds)
     held_back = None if due == "deliver" or standing.stage == "trained" else due
     action = "deliver" if held_back else due
-    indicator = odds.probability(log_odds)
+    indicator, required = odds.probability(log_odds), thresholds.spam
     # Without both classes much ham is unsure, which must not count as doubt about that mail.
     is_unsupported = verdict == "unsure" and standing.stage == "starter set"
     reason = f"untrained: {standing.totals}" if is_unsupported else ""
-    return Decision(
-        indicator, verdict, reason, action, thresholds.spam, excerpt, log_odds, held_back
-    )
+    return Decision(indicator, verdict, reason, action, required, excerpt, log_odds, held_back)
 
 
 def _verdict(score: float, thresholds: Thresholds) -> Verdict:
