@@ -15,6 +15,7 @@ from filterd.classify.layout import (
     COLUMNS,
     FACTS,
     HAM,
+    LABELS,
     PHRASES,
     SLOTS,
     SPAM,
@@ -213,6 +214,14 @@ class Model:
         table = self.table
         return [table[slot * COLUMNS + label] for slot in slots]
 
+    def _phrase_counts(self, slots: Sequence[int], label: int) -> list[float]:
+        """Leave out the starter set, which is for the ensemble alone."""
+        counts = self._counts(slots, label)
+        if not any(self.taught.examples):
+            return counts
+        examples = starter.phrase_counts(LABELS[label])
+        return [count - examples.get(slot, 0) for slot, count in zip(slots, counts, strict=True)]
+
     def _word_counts(self, tokens: Tokens) -> tuple[list[float], list[float], int, int]:
         slots = tokens.of_view(WORDS)
         ham, spam = self._counts(slots, HAM), self._counts(slots, SPAM)
@@ -224,9 +233,8 @@ class Model:
 
     def _robinson_f(self, tokens: Tokens) -> list[float]:
         """Return f for the "words" view and then the "phrases" view."""
-        # Before the first lesson, the phrases are the starter set's, which is for the ensemble.
-        slots = tokens.of_view(PHRASES) if any(self.lessons) else ()
-        phrases = self._counts(slots, HAM), self._counts(slots, SPAM), *self.taught.seen_by(PHRASES)
+        slots = tokens.of_view(PHRASES)
+        phrases = self._phrase_counts(slots, HAM), self._phrase_counts(slots, SPAM), *self.lessons
         return robinson.probabilities(*self._word_counts(tokens)) + robinson.probabilities(*phrases)
 
 

@@ -70,7 +70,10 @@ def _correct(context: Context, lesson: Lesson) -> None:
 
 def _say_what_waits(context: Context) -> None:
     count = context.learning.review.count(Selection(only_waiting=True))
-    say(f"Reports past a user's allowance wait: {count} in all. See `filterd lessons --waiting`.")
+    say(
+        f"Reports past a user's allowance wait, as do those of a shared newsletter: {count} in all."
+        " See `filterd lessons --waiting`."
+    )
 
 
 def teach_mailboxes(context: Context, lessons: Iterable[Lesson]) -> None:

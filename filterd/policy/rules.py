@@ -60,16 +60,19 @@ def decide(score: ContentScore, facts: Facts, thresholds: Thresholds) -> Decisio
 
 def _by_score(score: ContentScore, thresholds: Thresholds) -> Decision:
     excerpt, log_odds, standing, missing, _ = score
-    if missing or standing.stage == "untrained":
-        reason = missing or f"untrained: {standing.totals}"
-        return Decision(0.5, "unsure", reason, "deliver", thresholds.spam, excerpt)
-    verdict, due = _verdict(log_odds, thresholds), _action(log_odds, thresholds)
-    held_back = None if due == "deliver" or standing.stage == "trained" else due
+    required, stage = thresholds.spam, standing.stage
+    if missing:
+        return Decision(0.5, "unsure", missing, "deliver", required, excerpt)
+    verdict: Verdict = "unsure"
+    due: Action = "deliver"
+    if stage != "untrained":
+        verdict, due = _verdict(log_odds, thresholds), _action(log_odds, thresholds)
+    held_back = None if due == "deliver" or stage == "trained" else due
     action = "deliver" if held_back else due
-    indicator, required = odds.probability(log_odds), thresholds.spam
     # Without both classes much ham is unsure, which must not count as doubt about that mail.
-    is_unsupported = verdict == "unsure" and standing.stage == "starter set"
-    reason = f"untrained: {standing.totals}" if is_unsupported else ""
+    lacks_a_class = verdict == "unsure" and stage in ("untrained", "starter set")
+    reason = f"untrained: {standing.totals}" if lacks_a_class else ""
+    indicator = odds.probability(log_odds)
     return Decision(indicator, verdict, reason, action, required, excerpt, log_odds, held_back)
 
 

@@ -7,10 +7,11 @@ from email.message import EmailMessage
 import pytest
 
 from filterd.classify import odds, starter
-from filterd.classify.layout import LABELS, Totals
-from filterd.classify.model import Model
+from filterd.classify.layout import COLUMNS, LABELS, SLOTS, Totals
+from filterd.classify.model import Model, Taught, empty_table
 from filterd.mail.reading import read_excerpt
 from filterd.settings import Thresholds
+from tests.support.mail import SPAM, made_up
 
 LINK = "https://portal.example.test/{path}?uid={number}&token={token}"
 FROM_APPLICATIONS = [
@@ -95,3 +96,12 @@ def test_lessons_overrule_the_examples():
     for data in offers[:3]:
         model.learn(read_excerpt(data), 0, None)
     assert indicator(model, offers[3]) < Thresholds().unsure
+
+
+def test_robinson_takes_nothing_from_the_examples():
+    models = Model(), Model((empty_table(SLOTS * COLUMNS), Taught()))
+    for model in models:
+        for number in range(10):
+            model.learn(read_excerpt(made_up(LABELS[number % 2], number)), number % 2, None)
+    first, second = (model.score(read_excerpt(SPAM), "robinson") for model in models)
+    assert first == second

@@ -298,3 +298,8 @@ def test_what_delivery_and_filters_add_changes_nothing():
     )
     copy = added.encode() + original.replace(b"\r\n", b"\n").replace(b"\nFrom h", b"\n>From h")
     assert read_excerpt(copy + b"\n") == read_excerpt(original)
+
+
+def test_line_ends_inside_tags_make_no_difference():
+    page = b"Content-Type: text/html\n\n" + b"<p\n\n\nclass=a>Hello</p>" * 200
+    assert read_excerpt(page) == read_excerpt(page.replace(b"\n", b"\r\n"))

@@ -136,8 +136,9 @@ class Document:
                 else:
                     self.comment(tag[4])
                 if room > 0:
-                    self.sources.append(tag[4])
-                    room -= len(tag[4])
+                    source: str = tag[4].replace("\r", "")  # a file's line ends, or the wire's
+                    self.sources.append(source)
+                    room -= len(source)
         self.leftover, self.comment_splits_word = (
             scanner.remaining_text(),
             scanner.comment_splits_word,
