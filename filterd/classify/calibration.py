@@ -14,11 +14,11 @@ from typing import NamedTuple
 from filterd.classify.layout import HAM, Totals
 
 _SPAM = math.log(0.95 / 0.05)  # the log-odds of the default threshold
-_THRESHOLD = 4.05  # the sum that is given those log-odds, before the corrections below
+_THRESHOLD = 4.07  # the sum that is given those log-odds, before the corrections below
 
 # Ham lessons lower all sums and spam lessons lift them, by the log of their ratio times a factor.
 # Some lessons are added to each class, so that the first few make no ratio.
-_PER_MORE_HAM, _ADDED_TO_FEW_SPAM, _LEAST_DRIFT = 3.0, 26, -7.3
+_PER_MORE_HAM, _ADDED_TO_FEW_SPAM, _LEAST_DRIFT = 3.2, 26, -7.3
 _PER_MORE_SPAM, _ADDED_TO_FEW_HAM = 2.65, 8.5
 _IN_TEXT_VIEWS = 0.85  # the share of that lift which is there before the other views count
 _PER_RECENT_SPAM, _RECENT = 2.7, 200
@@ -30,6 +30,7 @@ _FLATTENING = 14  # with more spam than ham to go by, a wider range of sums is i
 # With few ham lessons, ordinary tokens pass for spam's alone. With many, all sums spread out.
 _FOR_FEW_HAM, _PER_MANY_HAM, _MOST_HAM = 8.0, 0.7, 5000
 _STARTER_TRUST = 0.1  # that much of the first is asked even of the starter set alone
+_FOR_FIRST_LESSONS, _FIRST_LESSONS = 2.0, 130  # more, until there are this many in all
 
 _SAMPLE = 1000  # ham lessons
 _PER_TAIL = 0.25
@@ -65,7 +66,7 @@ class Calibration(NamedTuple):
 
     def line(self, lessons: Totals) -> Line:
         drift = self._drift(lessons)
-        threshold = _THRESHOLD + drift + _for_number_of_ham(lessons) + self._for_kind_of_ham()
+        threshold = _THRESHOLD + drift + _for_number_of_lessons(lessons) + self._for_kind_of_ham()
         slope = 1 / (1 + max(drift, 0.0) / _FLATTENING) ** 2
         return Line(slope, _SPAM - slope * threshold)
 
@@ -116,8 +117,9 @@ class Calibration(NamedTuple):
         return fairness * tail + (1 - fairness) * _FOR_MISTAKES
 
 
-def _for_number_of_ham(lessons: Totals) -> float:
+def _for_number_of_lessons(lessons: Totals) -> float:
     few = _FOR_FEW_HAM / math.sqrt(lessons.ham + 1) * max(trust(lessons), _STARTER_TRUST)
+    few += _FOR_FIRST_LESSONS * max(1 - sum(lessons) / _FIRST_LESSONS, 0.0) * trust(lessons)
     return few + _PER_MANY_HAM * math.log((min(lessons.ham, _MOST_HAM) + 100) / 300)
 
 
