@@ -26,14 +26,15 @@ class _Stored(msgspec.Struct):
     size: int
     vectors: bytes
     coefficients: bytes
+    neutral: float
     weight: float
 
 
 def write(state_dir: Path, fitted: Fitted) -> None:
-    vectors, coefficients, weight = fitted.regression
+    vectors, coefficients, neutral, weight = fitted.regression
     arrays = vectors.tobytes(), coefficients.tobytes()
     stored = _Stored(
-        fitted.model_stamp, fitted.position, fitted.keys, vectors.shape[1], *arrays, weight
+        fitted.model_stamp, fitted.position, fitted.keys, vectors.shape[1], *arrays, neutral, weight
     )
     with replacing(state_dir / NAME, durable=True) as file:
         file.write(msgspec.msgpack.encode(stored))
@@ -48,5 +49,6 @@ def read(state_dir: Path, model_stamp: str) -> Fitted | None:
     if stored.model_stamp != model_stamp:
         return None
     vectors = np.frombuffer(stored.vectors, np.float32).reshape(-1, stored.size)
-    regression = Regression(vectors, np.frombuffer(stored.coefficients, np.float32), stored.weight)
+    coefficients = np.frombuffer(stored.coefficients, np.float32)
+    regression = Regression(vectors, coefficients, stored.neutral, stored.weight)
     return Fitted(model_stamp, stored.position, stored.keys, regression)

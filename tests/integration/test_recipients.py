@@ -222,7 +222,8 @@ def test_after_a_kill_between_copies_each_has_it_once(mta, trained, sink, victim
         trained.start()
         reply = send(mta.port, SPAM, to=EVERYBODY)
         if mta.setup == "after-queue":
-            eventually(lambda: "status=deferred" in mta.log)
+            # The log says so earlier, while a flush would still miss the message.
+            eventually(lambda: any(entry["queue_name"] == "deferred" for entry in mta.queue()))
         else:
             assert reply.startswith("4")
         eventually(lambda: counts(mailboxes(sink)) == {"imap": 1})
