@@ -6,7 +6,7 @@ from filterd.cli.context import Context, say
 from filterd.digest.sending import Mailing, Result
 from filterd.errors import SettingsError, UsageError
 from filterd.mail.text import printable
-from filterd.store.held_for import recipient_name
+from filterd.store.held import recipient_name
 from filterd.web.notices import counted
 
 

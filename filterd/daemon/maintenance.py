@@ -41,7 +41,7 @@ class Maintenance:
         self._attempt("reindex", self._pipeline.store.quarantine.reindex, _EVENT_SECONDS)
         self._attempt("correspondents", self._update_correspondents, _CORRESPONDENT_SECONDS)
         self._attempt("settlements", self._pipeline.learning.settling.publish, _EVENT_SECONDS)
-        self._attempt("receipts", self._pipeline.store.receipts.expire, _EXPIRY_SECONDS)
+        self._attempt("files", self._pipeline.store.expire_files, _EXPIRY_SECONDS)
         self._attempt("expiry", self._expire, _EXPIRY_SECONDS)
         self._attempt("history", self._expire_history, 0)
         self._attempt("report-expiry", self._pipeline.learning.expire_waiting, _EXPIRY_SECONDS)

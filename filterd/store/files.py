@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -21,7 +22,7 @@ def open_private(path: Path) -> int:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC, 0o600)
     except FileExistsError:
         return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_CLOEXEC)
-    _give_to_owner(descriptor, path.parent)
+    give_to_owner(descriptor, path.parent)
     return descriptor
 
 
@@ -31,7 +32,7 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.part-")
     try:
         with open(descriptor, "wb") as file:
-            _give_to_owner(descriptor, path.parent)
+            give_to_owner(descriptor, path.parent)
             yield file
             if durable:
                 file.flush()
@@ -42,7 +43,14 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[BinaryIO]:
             os.unlink(temporary)
 
 
-def _give_to_owner(descriptor: int, folder: Path) -> None:
+def remove_old(paths: Iterable[Path], seconds: float) -> None:
+    for path in paths:
+        with suppress(FileNotFoundError):
+            if path.lstat().st_mtime < time.time() - seconds:
+                path.unlink()
+
+
+def give_to_owner(descriptor: int, folder: Path) -> None:
     if os.geteuid() == 0:
         status = folder.stat()
         os.fchown(descriptor, status.st_uid, status.st_gid)

@@ -53,8 +53,8 @@ class Held(NamedTuple):
 
     def rcpts_of(self, recipients: Collection[str]) -> tuple[str, ...]:
         """Return the RCPT arguments of these addresses, or all if none is given."""
-        wanted = {address.strip("<> ").lower() for address in recipients}
-        names = [address.strip("<> ").lower() for address in addresses(self.envelope.rcpts)]
+        wanted = set(map(recipient_name, recipients))
+        names = list(map(recipient_name, addresses(self.envelope.rcpts)))
         if strangers := wanted - set(names):
             raise HeldError(self.id, f"is not held for {', '.join(sorted(strangers))}")
         pairs = zip(self.envelope.rcpts, names, strict=True)
@@ -77,3 +77,7 @@ class Delivery(NamedTuple):
 
 def addresses(rcpts: Collection[str]) -> list[str]:
     return [printable(address_of(rcpt)) for rcpt in rcpts]
+
+
+def recipient_name(address: str) -> str:
+    return address.strip("<> ").lower()

@@ -6,17 +6,13 @@ A row stays when its recipient releases or deletes the message, so that an undo 
 from collections.abc import Collection, Sequence
 
 from filterd.store.database import Database, marks
-from filterd.store.held import addresses
+from filterd.store.held import addresses, recipient_name
 
 _LONGEST_ADDRESS = 320  # RFC 5321, section 4.5.3.1; an index has no room for any length
 _JOINED = "FROM held_for JOIN messages USING (id) WHERE is_held = 1"
 # Text that looks like ham means little if its sender is blocked or forged.
 _DISTRUSTED = ("%(blocked:%", "%(forged:%")
 _HAM_FIRST = "ORDER BY (verdict LIKE ? OR verdict LIKE ?), indicator, received DESC, id"
-
-
-def recipient_name(address: str) -> str:
-    return address.strip("<> ").lower()
 
 
 class HeldFor:

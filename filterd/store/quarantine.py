@@ -1,38 +1,30 @@
 """Messages that were held back, whole, with their envelopes."""
 
 import json
-import os
 import secrets
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from filterd.errors import UnavailableError
 from filterd.mail.envelope import Envelope
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.identity import content_identity
 from filterd.mail.scan import Data
 from filterd.mail.text import printable
-from filterd.store.database import Database, DiskFullError, Row, marks
+from filterd.store.database import Database, DiskFullError
 from filterd.store.events import Events
-from filterd.store.files import open_private
 from filterd.store.held import Delivery, Held, HeldError, NoSuchMessageError, addresses
-from filterd.store.held_for import HeldFor
+from filterd.store.held_rows import HeldRows, QuarantineFullError
 from filterd.store.held_search import described, matching
 from filterd.store.history import History
+from filterd.store.markers import Markers
 
-_CHUNK = 1024 * 1024
 _AT_ONCE = 200  # messages in a transaction
 # How long a release locks a message. After a crash, the lock ends by this timeout.
 CLAIM_SECONDS = 600
 UNDO_SECONDS = 600
-_COLUMNS = (
-    "id, received, size, indicator, verdict, subject, author, lesson_identity, forwarded,"
-    " refusal, envelope, unconfirmed"
-)
-_MARKER = "releasing"
 _CONSOLE = "the console"  # who acts, if no user does
 _UNFINISHED = "outcome unknown: the release is under way, or was cut short"
 
@@ -45,10 +37,6 @@ class Deletion(NamedTuple):
 Deleted = dict[str, Deletion]  # by the message's id
 
 
-class _FullError(UnavailableError):
-    pass
-
-
 def new_id() -> str:
     return secrets.token_hex(6)
 
@@ -59,9 +47,10 @@ class Quarantine:
     ) -> None:
         self._db = database
         self._history = history
-        self._state_dir = state_dir
+        self._rows = HeldRows(database)
+        self._announced = Markers(state_dir / "releasing")
         self.events = Events(database)
-        self.held_for = HeldFor(database)
+        self.held_for, self.chunks = self._rows.held_for, self._rows.chunks
         self.capacity = capacity
         # What of a body a search finds. None by default, as it would slow down a large quarantine.
         self.searched_body: Callable[[Data], str] = lambda _: ""
@@ -78,30 +67,27 @@ class Quarantine:
         is_forwarded: bool = False,
     ) -> None:
         """Return only once the message is on disk."""
-        row = described(envelope, data, excerpt.subject.decode(), self.searched_body(data)) | {
-            "id": message_id,
+        columns = described(envelope, data, excerpt.subject.decode(), self.searched_body(data)) | {
             "received": time.time(),
-            "size": len(data),
             "indicator": indicator,
             "verdict": verdict,
             "forwarded": int(is_forwarded),
-            "envelope": json.dumps(envelope._asdict()),
             "identity": "",
             "refusal": "",
             "claimed_until": 0,
         }
         while True:
             try:
-                return self._insert(row, envelope, data)
-            except (_FullError, DiskFullError):
+                with self._db.transaction():
+                    return self._rows.insert(message_id, envelope, data, self.capacity, **columns)
+            except (QuarantineFullError, DiskFullError):
                 if not self._erase_deleted(time.time()):  # new mail comes before an undo
                     raise
 
     def reindex(self) -> bool:
         """Describe anew some of the messages that format 1 stored. Tell whether any were left."""
-        query = f"SELECT {_COLUMNS} FROM messages WHERE lesson_identity = '' AND deleted + 0 = 0"
         rows = {}
-        for held in map(_held, self._db.query(f"{query} LIMIT {_AT_ONCE}")):
+        for held in self._rows.where("lesson_identity = '' AND deleted + 0 = 0 LIMIT ?", _AT_ONCE):
             with suppress(NoSuchMessageError):
                 data = self.content(held)
                 rows[held.id] = described(
@@ -110,53 +96,27 @@ class Quarantine:
         if rows:
             with self._db.transaction():
                 for held in self.get_all(list(rows)):  # as they are now
-                    self._set_rcpts(held, held.envelope.rcpts, **rows[held.id])
+                    self._rows.set_rcpts(held, held.envelope.rcpts, **rows[held.id])
         return bool(rows)
 
     def get(self, message_id: str) -> Held:
-        rows = self._db.query(
-            f"SELECT {_COLUMNS} FROM messages WHERE id = ? AND deleted = 0", printable(message_id)
-        )
-        if not rows:
+        if not (found := self.get_all([message_id])):
             raise NoSuchMessageError(message_id)
-        return _held(rows[0])
+        return found[0]
 
     def get_all(self, ids: Sequence[str]) -> list[Held]:
         """Return those of these messages that are held, in the same order."""
-        query = f"SELECT {_COLUMNS} FROM messages WHERE id IN ({marks(ids)}) AND deleted + 0 = 0"
-        rows = {row[0]: row for row in self._db.query(query, *map(printable, ids))} if ids else {}
-        return [_held(rows[message_id]) for message_id in ids if message_id in rows]
-
-    def subjects(self, ids: Sequence[str]) -> dict[str, str]:
-        """Return the subjects of those of these messages that are held."""
-        if not ids:
-            return {}
-        query = f"SELECT id, subject FROM messages WHERE id IN ({marks(ids)}) AND deleted + 0 = 0"
-        return dict(self._db.query(query, *map(printable, ids)))
+        found = {held.id: held for held in self._rows.among(ids, "deleted + 0 = 0")}
+        return [found[message_id] for message_id in ids if message_id in found]
 
     def content(self, held: Held) -> bytes:
         return b"".join(self.chunks(held))
 
-    def chunks(self, held: Held) -> Iterator[bytes]:
-        """Yield the content a chunk at a time. No transaction stays open between two."""
-        number = size = 0
-        while size < held.size:
-            query = "SELECT data FROM chunks WHERE id = ? AND number = ?"
-            rows = self._db.query(query, held.id, number)
-            if not rows:
-                raise NoSuchMessageError(held.id)
-            number, size = number + 1, size + len(rows[0][0])
-            yield rows[0][0]
-
     def search(self, words: str = "", limit: int = 2**31 - 1, offset: int = 0) -> list[Held]:
         """Return, newest first, the messages that match. `held_search` has the syntax."""
         condition, patterns = matching(words)
-        rows = self._db.query(
-            f"SELECT {_COLUMNS} FROM messages WHERE {condition}"
-            " ORDER BY received DESC LIMIT ? OFFSET ?",
-            *(*patterns, limit, offset),
-        )
-        return [_held(row) for row in rows]
+        order = "ORDER BY received DESC LIMIT ? OFFSET ?"
+        return self._rows.where(f"{condition} {order}", *patterns, limit, offset)
 
     def count(self, words: str = "") -> int:
         condition, patterns = matching(words)
@@ -184,7 +144,7 @@ class Quarantine:
             held = self._get_unclaimed(message_id)
             rcpts = held.rcpts_of(only)
             if remaining := tuple(rcpt for rcpt in held.envelope.rcpts if rcpt not in rcpts):
-                self._set_rcpts(held, remaining)
+                self._rows.set_rcpts(held, remaining)
                 detail = f"for {','.join(addresses(rcpts))}"
                 self._history.note([held.id], "deleted", user or _CONSOLE, detail)
             else:
@@ -202,12 +162,8 @@ class Quarantine:
         left = [message_id for (message_id,) in self._db.query(query, *patterns, until)]
 
         def write(may_keep: bool) -> Deleted:
-            rows = self._db.query(
-                f"SELECT {_COLUMNS} FROM messages WHERE id IN ({marks(left[-_AT_ONCE:])})"
-                " AND deleted + 0 = 0 AND claimed_until + 0 < ?",  # `+ 0`: look up by id
-                *(*left[-_AT_ONCE:], time.time()),
-            )
-            messages = [_held(row) for row in rows]
+            is_free = "deleted + 0 = 0 AND claimed_until + 0 < ?"
+            messages = self._rows.among(left[-_AT_ONCE:], is_free, time.time())
             self._delete_whole(messages, _CONSOLE, may_keep)
             return {held.id: Deletion(held.envelope.rcpts, may_keep) for held in messages}
 
@@ -222,13 +178,11 @@ class Quarantine:
         ids, restored = list(deleted), []
         for start in range(0, len(ids), _AT_ONCE):
             page = ids[start : start + _AT_ONCE]
-            query = f"SELECT {_COLUMNS} FROM messages WHERE id IN ({marks(page)})"
             with self._db.transaction():
-                rows = self._db.query(f"{query} AND claimed_until + 0 < ?", *page, time.time())
-                found = [_held(row) for row in rows]
+                found = self._rows.among(page, "claimed_until + 0 < ?", time.time())
                 for held in found:
                     rcpts = (*held.envelope.rcpts, *deleted[held.id].rcpts)
-                    self._set_rcpts(held, rcpts, deleted=0)
+                    self._rows.set_rcpts(held, rcpts, deleted=0)
                     if user:
                         self.events.add("restored", id=held.id, user=user)
                 self._history.note([held.id for held in found], "restored", user or _CONSOLE)
@@ -239,19 +193,16 @@ class Quarantine:
         """Delete the messages that came before this time, and yield each."""
         while self._erase_deleted(time.time() - UNDO_SECONDS):
             pass
-        query = (
-            f"SELECT {_COLUMNS} FROM messages"
-            " WHERE deleted = 0 AND received < ? AND claimed_until < ?"
-        )
+        self._announced.expire(CLAIM_SECONDS)
+        is_due = "deleted = 0 AND received < ? AND claimed_until < ? LIMIT ?"
 
         def write() -> list[Held]:
-            rows = self._db.query(f"{query} LIMIT {_AT_ONCE}", before, time.time())
-            expired = [_held(row) for row in rows]
-            self._remove(expired)
+            expired = self._rows.where(is_due, before, time.time(), _AT_ONCE)
+            self._rows.remove(expired)
             self._history.note([held.id for held in expired], "expired")
             return expired
 
-        while self._db.query(f"{query} LIMIT 1", before, time.time()):
+        while self._rows.where(is_due, before, time.time(), 1):
             yield from self._db.write_even_if_full(write)
 
     def claim(
@@ -277,7 +228,7 @@ class Quarantine:
                     " see the next hop's log, and then delete it or run"
                     f" `filterd quarantine release --force {held.id}`",
                 )
-            self._update(
+            self._rows.update(
                 held.id,
                 claimed_until=time.time() + CLAIM_SECONDS,
                 refusal=_UNFINISHED,
@@ -297,7 +248,7 @@ class Quarantine:
 
         def write() -> None:
             if remaining:
-                self._set_rcpts(
+                self._rows.set_rcpts(
                     held,
                     remaining,
                     claimed_until=0,
@@ -305,7 +256,7 @@ class Quarantine:
                     unconfirmed=json.dumps(unconfirmed),
                 )
             else:
-                self._remove([held])
+                self._rows.remove([held])
             for name, fields in delivery.log_fields():
                 self._history.note([held.id], name, user or _CONSOLE, f"to {fields['recipients']}")
                 if user:
@@ -315,23 +266,16 @@ class Quarantine:
 
     @contextmanager
     def announcing_release(self, held: Held, identity: str) -> Iterator[None]:
-        """Keep an empty file in the state directory, for `is_release_announced`."""
-        marker = self._state_dir / f"{_MARKER}-{identity}-{held.id}"
-        with suppress(OSError):  # without it, the message may merely arrive tagged
-            os.close(open_private(marker))
-        try:
+        """Keep a marker, for `is_release_announced`."""
+        with ExitStack() as stack:
+            with suppress(OSError):  # without it, the message may merely arrive tagged
+                stack.enter_context(self._announced.keeping(f"{identity}-{held.id}"))
             yield
-        finally:
-            with suppress(OSError):
-                marker.unlink()
 
     def is_release_announced(self, data: Data) -> bool:
         """Tell, without the database, whether this host may be releasing such a message."""
-        try:
-            markers = [name for name in os.listdir(self._state_dir) if name.startswith(_MARKER)]
-        except OSError:
-            return False
-        return bool(markers) and content_identity(data) in " ".join(markers)
+        names = self._announced.names()
+        return bool(names) and content_identity(data) in " ".join(names)
 
     def is_being_released(self, envelope: Envelope, data: Data) -> bool:
         """Tell a released message that meets the filter again.
@@ -339,43 +283,14 @@ class Quarantine:
         Nothing in the message says so, so there is nothing to forge, and the pass ends with the
         release.
         """
-        rows = self._db.query(
-            f"SELECT {_COLUMNS} FROM messages WHERE claimed_until > ? AND identity = ?",
-            *(time.time(), content_identity(data)),
+        claimed = self._rows.where(
+            "claimed_until > ? AND identity = ?", time.time(), content_identity(data)
         )
         return any(
             held.envelope.sender == envelope.sender
             and set(envelope.recipients) <= set(held.envelope.recipients)
-            for held in map(_held, rows)
+            for held in claimed
         )
-
-    def _insert(self, row: dict[str, object], envelope: Envelope, data: Data) -> None:
-        with self._db.transaction():
-            if not self._db.run(
-                "UPDATE state SET held_bytes = held_bytes + ? WHERE held_bytes + ? <= ?",
-                *(len(data), len(data), self.capacity),
-            ):
-                raise _FullError(
-                    "the quarantine is full; delete messages or raise quarantine.max_megabytes"
-                )
-            columns, values = ", ".join(row), list(row.values())
-            self._db.run(f"INSERT INTO messages ({columns}) VALUES ({marks(values)})", *values)
-            self.held_for.set(str(row["id"]), envelope.rcpts)
-            # One statement for each chunk, because the timeout applies to each statement.
-            for number, start in enumerate(range(0, len(data), _CHUNK)):
-                chunk = data[start : start + _CHUNK]
-                self._db.run("INSERT INTO chunks VALUES (?, ?, ?)", row["id"], number, chunk)
-
-    def _update(self, message_id: str, **columns: object) -> int:
-        changes = ", ".join(f"{name} = ?" for name in columns)
-        return self._db.run(
-            f"UPDATE messages SET {changes} WHERE id = ?", *columns.values(), message_id
-        )
-
-    def _set_rcpts(self, held: Held, rcpts: tuple[str, ...], **columns: object) -> None:
-        envelope = json.dumps(held.envelope._replace(rcpts=rcpts)._asdict())
-        if self._update(held.id, envelope=envelope, **columns):
-            self.held_for.set(held.id, rcpts)
 
     def _deleting(self, write: Callable[[bool], Deleted], undoable: bool) -> Deleted:
         """On a full disk, room matters more than an undo."""
@@ -387,18 +302,18 @@ class Quarantine:
     def _delete_whole(self, messages: list[Held], user: str, may_keep: bool) -> None:
         if may_keep:
             for held in messages:
-                self._set_rcpts(held, (), deleted=time.time())
+                self._rows.set_rcpts(held, (), deleted=time.time())
         else:
-            self._remove(messages)
+            self._rows.remove(messages)
         self._history.note([held.id for held in messages], "deleted", user)
 
     def _erase_deleted(self, before: float) -> bool:
         """Erase some of the messages that are only kept for an undo. Tell whether any were due."""
-        query = f"SELECT {_COLUMNS} FROM messages WHERE deleted > 0 AND deleted <= ? LIMIT ?"
-        if not self._db.query(query, before, 1):
+        is_due = "deleted > 0 AND deleted <= ? LIMIT ?"
+        if not self._rows.where(is_due, before, 1):
             return False
         self._db.write_even_if_full(
-            lambda: self._remove([_held(row) for row in self._db.query(query, before, _AT_ONCE)])
+            lambda: self._rows.remove(self._rows.where(is_due, before, _AT_ONCE))
         )
         return True
 
@@ -409,17 +324,3 @@ class Quarantine:
         ):
             raise HeldError(held.id, "is being released already")
         return held
-
-    def _remove(self, messages: list[Held]) -> None:
-        for held in messages:
-            if self._db.run("DELETE FROM messages WHERE id = ?", held.id):
-                self._db.run("DELETE FROM chunks WHERE id = ?", held.id)
-                self._db.run("DELETE FROM held_for WHERE id = ?", held.id)
-                self._db.run("UPDATE state SET held_bytes = held_bytes - ?", held.size)
-
-
-def _held(row: Row) -> Held:
-    *plain, forwarded, refusal, envelope, unconfirmed = row
-    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in json.loads(envelope).items()}
-    last = Envelope(**fields), tuple(json.loads(unconfirmed))  # type: ignore[arg-type]
-    return Held._make([*plain, bool(forwarded), refusal, *last])

@@ -8,16 +8,17 @@ If one cannot be kept, the worst result is a second copy.
 import fcntl
 import hashlib
 import os
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from filterd.mail.envelope import Envelope, to_wire
-from filterd.store.files import open_private
+from filterd.store.files import open_private, remove_old
+from filterd.store.markers import Markers
 
 KEPT_DAYS = 7  # MTAs give up after five
+_LONGEST_SEND_SECONDS = 3600
 
 
 class Receipt:
@@ -44,13 +45,14 @@ class Receipts:
 
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "receipts"
+        self._announced = Markers(state_dir / "sending")
 
     def exists(self, envelope: Envelope, label: str) -> bool:
-        return os.access(self._name(envelope, label), os.F_OK)
+        return os.access(f"{self._folder}/{_name(envelope, label)}", os.F_OK)
 
     @contextmanager
     def open(self, envelope: Envelope, label: str, identity: str) -> Iterator[Receipt]:
-        path = Path(self._name(envelope, label))
+        path = self._folder / _name(envelope, label)
         file = _locked(path)
         receipt = Receipt(identity, file)
         try:
@@ -61,26 +63,20 @@ class Receipts:
                     if receipt.is_finished or not file.tell():
                         path.unlink()
 
-    @contextmanager
-    def announcing(self, envelope: Envelope, copy_id: str) -> Iterator[None]:
-        """Let `exists(envelope, copy_id)` hold while a copy may come back through the filter."""
-        path = Path(self._name(envelope, copy_id))
-        os.close(open_private(path))
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                path.unlink()
+    def announcing(self, envelope: Envelope, copy_id: str) -> AbstractContextManager[None]:
+        """Let `is_announced` hold while a copy may come back through the filter."""
+        return self._announced.keeping(_name(envelope, copy_id))
+
+    def is_announced(self, envelope: Envelope, copy_id: str) -> bool:
+        return _name(envelope, copy_id) in self._announced.names()
 
     def expire(self) -> None:
-        oldest = time.time() - KEPT_DAYS * 86400
-        for path in self._folder.glob("*"):
-            with suppress(FileNotFoundError):
-                if path.stat().st_mtime < oldest:
-                    path.unlink()
+        remove_old(self._folder.glob("*"), KEPT_DAYS * 86400)
+        self._announced.expire(_LONGEST_SEND_SECONDS)
 
-    def _name(self, envelope: Envelope, label: str) -> str:
-        return f"{self._folder}/{_hash(label, envelope.sender, *sorted(set(envelope.recipients)))}"
+
+def _name(envelope: Envelope, label: str) -> str:
+    return _hash(label, envelope.sender, *sorted(set(envelope.recipients)))
 
 
 def _locked(path: Path) -> BinaryIO | None:

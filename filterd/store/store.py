@@ -6,15 +6,16 @@ from filterd.errors import UnavailableError
 from filterd.settings import Settings
 from filterd.store.correspondents import Correspondents
 from filterd.store.database import Database
-from filterd.store.digests import Digests
 from filterd.store.engines import Engine, Postgres, Sqlite
-from filterd.store.findings import KeptFindings
+from filterd.store.files import remove_old
 from filterd.store.history import History
 from filterd.store.lessons import Lessons
 from filterd.store.quarantine import Quarantine
 from filterd.store.receipts import Receipts
 from filterd.store.settlements import SettlementFile
 from filterd.store.tallies import Tallies
+
+_LONGEST_WRITE_SECONDS = 3600
 
 
 def engine_for(settings: Settings) -> Engine:
@@ -26,11 +27,11 @@ class Store:
     """Nothing is opened until it is used."""
 
     def __init__(self, settings: Settings, timeout_seconds: float = 60) -> None:
+        self._state_dir = settings.state_dir
         self.database = Database(engine_for(settings), timeout_seconds)
         self.correspondents = Correspondents(self.database, settings.state_dir)
-        self.digests = Digests(self.database)
-        self.findings = KeptFindings(self.database)
         self.lessons = Lessons(self.database)
+        self.digests, self.findings = self.lessons.digests, self.lessons.findings
         self.history = History(self.database, settings.history.keep_days)
         self.quarantine = Quarantine(
             self.database, settings.quarantine.capacity, settings.state_dir, self.history
@@ -43,6 +44,11 @@ class Store:
         """Refuse a database of a newer format. One that is merely down is waited for later."""
         with closing(Database(self.database.engine, 2)) as probe, suppress(UnavailableError):
             Lessons(probe).position()
+
+    def expire_files(self) -> None:
+        """Remove old receipts, and files that a killed process had only partly written."""
+        self.receipts.expire()
+        remove_old(self._state_dir.glob("*.part-" + "?" * 8), _LONGEST_WRITE_SECONDS)
 
     def configure(self, settings: Settings) -> None:
         """Take on new limits."""

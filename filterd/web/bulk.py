@@ -27,7 +27,7 @@ def act_on_all(console: Console, ids: Iterable[str], act: Callable[[str], Delete
     """Stop at an outage of the next hop or the database, where each message would wait as long."""
     report, left = Report(), list(dict.fromkeys(ids))
     with suppress(UnavailableError):  # the action will meet it too
-        report.subjects = console.store.quarantine.subjects(left)
+        report.subjects = {held.id: held.subject for held in console.store.quarantine.get_all(left)}
     while left:
         message_id = left.pop(0)
         try:

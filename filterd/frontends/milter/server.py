@@ -102,7 +102,9 @@ class MilterServer:
         try:
             message.add_body(b"")
             envelope, data = message.envelope(macro(context, "i")), message.spool.read()
-            if message.copy_id and self._pipeline.store.receipts.exists(envelope, message.copy_id):
+            if message.copy_id and self._pipeline.store.receipts.is_announced(
+                envelope, message.copy_id
+            ):
                 return CONTINUE  # our own copy, on its way back in
             edits = Edits(context, message, self._send_copy)
             outcome = self._run_on_loop(
