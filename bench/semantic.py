@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from bench import common, history
-from filterd.semantic import opinion_file
+from filterd.store.files import OPINION_FILE
 from tests.support.site import Site
 from tests.support.system import eventually
 
@@ -26,7 +26,7 @@ def compare(folder, stack, sink, lessons, messages):
         stack.callback(site.kill)
         site.run("train", "--index", index)
         site.start()
-    eventually((sites[1].state / opinion_file.NAME).exists, 120)
+    eventually((sites[1].state / OPINION_FILE).exists, 120)
     for site in sites:
         common.send_all(site.port, messages)
     time.sleep(history.SAVED_WITHIN)

@@ -2,12 +2,18 @@
 
 from typing import NamedTuple
 
-from filterd.classify.layout import Totals
+from filterd.classify.layout import Classifier, Totals
 from filterd.classify.standing import Standing
+from filterd.learning.token_table import TokenTable
 from filterd.policy import training
 from filterd.store.store import Store
 
 _NAMED = 3
+_DERIVED_AT_ONCE = 1000  # lessons, which take less than a second
+_NO_TABLE = (
+    "Rebuilding: there is no token table yet, so mail is unsure. The daemon derives it from the"
+    " lessons, as does any command that scores."
+)
 
 
 class Status(NamedTuple):
@@ -16,11 +22,11 @@ class Status(NamedTuple):
     held: int
     held_bytes: int
     waiting: dict[str, int]  # how many reports of each user wait
-    standing: Standing
+    standing: Standing | None  # None while there is no token table
 
     @property
     def training(self) -> str:
-        return training.describe(self.standing)
+        return training.describe(self.standing) if self.standing else _NO_TABLE
 
     @property
     def who_waits(self) -> str:
@@ -34,13 +40,18 @@ class Status(NamedTuple):
         return {
             "lessons": self.lessons._asdict(),
             "imported": self.imported._asdict(),
-            "trained": self.standing.stage == "trained",
+            "trained": bool(self.standing and self.standing.stage == "trained"),
             "training": self.training,
             "waiting": {"reports": sum(self.waiting.values()), "users": self.waiting},
             "quarantine": {"messages": self.held, "bytes": self.held_bytes},
         }
 
 
-def read_status(store: Store, standing: Standing) -> Status:
+def read_status(store: Store, table: TokenTable, classifier: Classifier) -> Status:
+    """Never waits for a long derivation of a table that is missing."""
+    taught, imported = store.lessons.totals()
+    standing = None
+    if sum(taught) <= _DERIVED_AT_ONCE or table.current():
+        standing = table.latest(provisional=True).standing(classifier)
     held = store.quarantine.count(), store.quarantine.size()
-    return Status(*store.lessons.totals(), *held, store.lessons.search.waiting(), standing)
+    return Status(taught, imported, *held, store.lessons.search.waiting(), standing)

@@ -11,7 +11,7 @@ each of these statements:
 """
 
 import re
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 from filterd.checks.addresses import domain_of, hash_of, mailbox_of, only_address
@@ -53,12 +53,16 @@ def can_be_rescued(header: Header, findings: Findings | None) -> bool:
     return bool(found and findings and not findings.forged and _is_proven(found.party, findings))
 
 
-def hashes_of(settlements: Iterable[tuple[str, Settlement]]) -> Iterator[int]:
-    """Take users with their settlements, oldest first. The last report on a party holds."""
-    statements: dict[tuple[str, str], set[tuple[str, ...]]] = {}
-    for name, (party, kind, author) in settlements:
-        user = mailbox_of(name) or name
-        held = statements.setdefault((user, party), set())
+def mailbox_name(user: str) -> str:
+    """Return the mailbox for which a user's reports count. A system account has no domain."""
+    return mailbox_of(user) or user
+
+
+def hashes_of(user: str, settlements: Iterable[Settlement]) -> list[int]:
+    """Take one mailbox's settlements, oldest first. The last report on a party holds."""
+    statements: dict[str, set[tuple[str, ...]]] = {}
+    for party, kind, author in settlements:
+        held = statements.setdefault(party, set())
         if kind == "junked" or (kind == "rescued" and ("rescued",) not in held):
             held.clear()
         elif kind == "rescued":
@@ -66,9 +70,10 @@ def hashes_of(settlements: Iterable[tuple[str, Settlement]]) -> Iterator[int]:
         held.add((kind,))
         if kind == "rescued" and party.startswith("list ") and author:
             held.add((kind, _owner_of(author)))
-    yield from {hash_of("user", user) for user, _ in statements}
-    for (user, party), held in statements.items():
-        yield from (hash_of(said, user, party, *rest) for said, *rest in held)
+    hashes = [hash_of("user", user)]
+    for party, held in statements.items():
+        hashes += [hash_of(said, user, party, *rest) for said, *rest in held]
+    return hashes
 
 
 class Settlements:

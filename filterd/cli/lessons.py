@@ -24,7 +24,7 @@ def lessons(context: Context) -> None:
         return
     for lesson in review.all(chosen):
         if arguments.json:
-            say_json(lesson._asdict())
+            say_json(lesson.as_json())
             continue
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(lesson.time))
         say(

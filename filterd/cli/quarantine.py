@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 import sys
 import time
 
@@ -31,7 +32,7 @@ def show(context: Context) -> None:
         if value != "":
             say(f"{name + ':':12}{', '.join(value) if isinstance(value, list) else value}")
     print()
-    for line in decode(data).split("\r\n"):
+    for line in re.split("\r?\n", decode(data)):
         say(line.expandtabs())
 
 

@@ -31,7 +31,8 @@ def version(_: Context) -> None:
 
 
 def status(context: Context) -> None:
-    settings, found = context.settings, read_status(context.store, context.on_demand.standing())
+    settings = context.settings
+    found = read_status(context.store, context.learning.table, settings.classifier)
     if context.arguments.json:
         say_json(found.as_json() | {"classifier": settings.classifier, "compiled": IS_COMPILED})
         return
@@ -90,7 +91,7 @@ def restore(context: Context) -> None:
         context.arguments.file, context.store.database, replace=context.arguments.replace
     )
     context.learning.table.latest()
-    found = read_status(context.store, context.on_demand.standing())
+    found = read_status(context.store, context.learning.table, context.settings.classifier)
     say(f"Restored {found.lessons} and {found.held - kept} quarantined messages.")
     if kept:
         say(f"Kept the {kept} messages that were in quarantine already.")

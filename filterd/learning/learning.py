@@ -118,7 +118,7 @@ class Learning:
         (identity,) = self._identities_of([data])
         selection = Selection(user_name(user), identity=identity)
         if is_reported := bool(
-            self._lessons.search.every(selection) or self._lessons.settlements.find(selection)
+            self._lessons.search.every(selection) or self._lessons.settlements.exists(selection)
         ):
             self.review.undo(selection)
         return is_reported

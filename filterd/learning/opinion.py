@@ -1,12 +1,14 @@
 """Asking for the second opinion. The large libraries are loaded only when it is first needed."""
 
 import threading
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filterd import log
 from filterd.mail.excerpt import Excerpt
 from filterd.semantic import model_files
+from filterd.store.files import OPINION_FILE
 from filterd.store.lessons import Lessons
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
 # Scores between these log-odds are in doubt. They stay between them, so the opinion alone never
 # makes a message certain.
 _LOWEST, _HIGHEST = 1.0, 4.5
+_FAILING_CPU_SHARE = 0.1  # the most of a core that goes on fits which a full disk cannot take
 
 
 def is_in_doubt(log_odds: float) -> bool:
@@ -30,6 +33,7 @@ class SecondOpinion:
         self._loaded: tuple[object, Fitted | None] = None, None
         self._fitted_to: tuple[str, tuple[str, int]] | None = None
         self._last_failure = ""
+        self._next_attempt = 0.0
 
     def share(self, excerpt: Excerpt, log_odds: float) -> float:
         """Return what to add to a score that is in doubt. It needs no database."""
@@ -37,7 +41,7 @@ class SecondOpinion:
         from filterd.semantic.encoder import encoder_of
 
         files = model_files.find(self.model, self._state_dir)
-        stamp, path = files.stamp(), self._state_dir / opinion_file.NAME
+        stamp, path = files.stamp(), self._state_dir / OPINION_FILE
         if not path.exists():
             return 0.0
         with self._loading:
@@ -55,14 +59,20 @@ class SecondOpinion:
 
     def update(self) -> None:
         """Learn from new lessons, if there are any. Never raises. The first time takes seconds."""
+        if time.monotonic() < self._next_attempt:
+            return
+        started = time.thread_time()
         try:
             files = model_files.find(self.model, self._state_dir)
-            if self._fitted_to != (files.stamp(), self._lessons.position()):
+            is_current = self._fitted_to == (files.stamp(), self._lessons.position())
+            if not is_current or not (self._state_dir / OPINION_FILE).exists():
                 from filterd.learning.opinion_fit import refit
 
                 fitted = refit(files, self._state_dir, self._lessons)
                 self._fitted_to, self._last_failure = (fitted.model_stamp, fitted.position), ""
         except Exception as error:
+            spent = time.thread_time() - started
+            self._next_attempt = time.monotonic() + spent / _FAILING_CPU_SHARE
             self.failed(error)
 
     def failed(self, error: Exception) -> None:

@@ -32,7 +32,7 @@ def collect(folder: Path, learning: Learning) -> None:
     for path in list(paths):
         try:
             action, lesson = _parse(path.name, _read(path))
-        except (OSError, InputError) as error:
+        except Exception as error:  # whatever it is, one file must not hold up all later ones
             log.warning("report-unreadable", file=path, cause=error)
             path.rename(path.with_name(f"unreadable.{path.name[:200]}"))
             paths.remove(path)

@@ -24,6 +24,9 @@ class Listed(NamedTuple):
     source: str
     stance: str
 
+    def as_json(self) -> dict[str, object]:
+        return self._asdict() | {"time": period.timestamp(self.time)}
+
 
 class Undone(NamedTuple):
     forgotten: int
@@ -113,8 +116,8 @@ class Review:
 
     def suspend(self, user: str, seqs: list[int]) -> set[str]:
         """In a transaction, make learned reports wait. Return the identities of their messages."""
-        wanted = set(seqs)
-        records = [r for r in self._search.every(Selection(user)) if r.seq in wanted]
+        pages = (tuple(seqs[start : start + AT_ONCE]) for start in range(0, len(seqs), AT_ONCE))
+        records = [r for page in pages for r in self._search.every(Selection(user, ids=page))]
         self._withdraw(records, with_repeats=False)
         self._lessons.set_waiting([record.seq for record in records])
         return {record.identity for record in records}

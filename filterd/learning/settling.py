@@ -5,12 +5,11 @@ from pathlib import Path
 from filterd import log
 from filterd.checks.addresses import mailbox_of, only_address
 from filterd.checks.findings import Findings
-from filterd.checks.settlements import hashes_of, settlement_of
+from filterd.checks.settlements import mailbox_name, settlement_of
 from filterd.errors import UnavailableError
 from filterd.learning.lesson import Lesson, Readers
 from filterd.mail.header import Header, read_message_header
 from filterd.mail.scan import Data
-from filterd.store.lesson_search import Selection
 from filterd.store.lessons import Lessons
 from filterd.store.settlements import SettlementFile
 
@@ -45,8 +44,7 @@ class Settling:
     def publish(self) -> None:
         """Bring this host's file up to date."""
         if not self._file.has(version := self._rows.version()):
-            found = self._rows.find(Selection())
-            self._file.write(version, hashes_of((user, what) for user, what, _ in found))
+            self._file.write(version, self._rows.hashes())
 
     def try_to_publish(self) -> None:
         """For a change that is stored already. The daemon tries again each second."""
@@ -66,7 +64,7 @@ class Settling:
             for record in self._lessons.history.search(author, limit=_RECENT)
             if author in record.entry.author.lower()
         ]
-        own = mailbox_of(user) or user
+        own = mailbox_name(user)
         to_others = [
             entry
             for entry in recent

@@ -14,6 +14,7 @@ from filterd.learning.lesson import Lesson, Outcome
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
+from filterd.mail.subject_tag import without_tags
 from filterd.pipeline.scorer import SECOND_OPINION, Scorer
 from filterd.policy.decision import Decision
 from filterd.policy.rules import decide
@@ -64,7 +65,10 @@ class OnDemand:
 
     def explain_message(self, data: Data, message_id: str = "") -> Explanation:
         """Nothing is looked up: what the checks found when the message arrived here counts."""
-        return self.explain(read_excerpt(data), self._learning.findings_on(data, "", message_id))
+        excerpt = read_excerpt(data)
+        if tags := self._settings.subject_tags:
+            excerpt = without_tags(excerpt, tags)
+        return self.explain(excerpt, self._learning.findings_on(data, "", message_id))
 
     def explain(self, excerpt: Excerpt, findings: Findings | None = None) -> Explanation:
         model, facts = self._learning.table.latest(provisional=True), Facts(findings=findings)

@@ -7,9 +7,7 @@ import msgspec
 import numpy as np
 
 from filterd.semantic.regression import Regression
-from filterd.store.files import replacing
-
-NAME = "semantic.db"
+from filterd.store.files import OPINION_FILE, replacing
 
 
 class Fitted(NamedTuple):
@@ -36,14 +34,14 @@ def write(state_dir: Path, fitted: Fitted) -> None:
     stored = _Stored(
         fitted.model_stamp, fitted.position, fitted.keys, vectors.shape[1], *arrays, neutral, weight
     )
-    with replacing(state_dir / NAME, durable=True) as file:
+    with replacing(state_dir / OPINION_FILE, durable=True) as file:
         file.write(msgspec.msgpack.encode(stored))
 
 
 def read(state_dir: Path, model_stamp: str) -> Fitted | None:
     """Return None if there is no file that is whole and was made with this model."""
     try:
-        stored = msgspec.msgpack.decode((state_dir / NAME).read_bytes(), type=_Stored)
+        stored = msgspec.msgpack.decode((state_dir / OPINION_FILE).read_bytes(), type=_Stored)
     except (FileNotFoundError, msgspec.DecodeError):
         return None
     if stored.model_stamp != model_stamp:

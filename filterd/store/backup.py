@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filterd.errors import InputError, UnavailableError
 from filterd.store.database import Database, marks, new_epoch
-from filterd.store.engines import Sqlite
+from filterd.store.engines import Sqlite, connect_sqlite
 from filterd.store.schema import HISTORY_TABLES, TABLES
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
@@ -48,7 +48,7 @@ def write_backup(database: Database, path: Path) -> None:
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.part-")
     with open(descriptor, "rb"):
         try:
-            connection = sqlite3.connect(name, isolation_level=None)
+            connection = connect_sqlite(name)
             connection.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
         finally:
             Path(name).unlink(missing_ok=True)
@@ -101,7 +101,7 @@ def _open_copy(path: Path) -> Database:
         raise InputError(f"{path} is not a filterd backup")
     with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as original:
         _check(original, path)
-        connection = sqlite3.connect("", isolation_level=None)
+        connection = connect_sqlite("")
         try:
             original.backup(connection)
         except sqlite3.Error as error:

@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 _LONG_STATEMENT_SECONDS = 600
 _PAGES_AT_ONCE = 100  # moved in one step when the file shrinks; their log fits a step of reserve
+# On a full disk, a checkpoint after each commit would use up the reserve as it is freed.
+_NO_AUTOMATIC_CHECKPOINT = "PRAGMA wal_autocheckpoint = 0"
 
 
 class DiskFullError(UnavailableError):
@@ -106,19 +108,20 @@ class Database:
         """Call `write` in a transaction that may use the reserve: one that helps to make room."""
         with suppress(DiskFullError), self.transaction():
             return write()
-        while True:
-            try:
-                # Overwriting deleted mail would take as much room in the log as the mail itself.
-                self.run("PRAGMA secure_delete = FAST")
-                with self.transaction():
-                    result = write()
-                self._shrink()
-                return result
-            except DiskFullError:
-                if not self.engine.reserve or not self.engine.reserve.spend():
-                    raise
-            finally:
-                self.close()  # the next connection has secure_delete on again
+
+        def write_without_erasing() -> T:
+            # Overwriting deleted mail would take as much room in the log as the mail itself.
+            self.run("PRAGMA secure_delete = FAST")
+            self.run(_NO_AUTOMATIC_CHECKPOINT)
+            with self.transaction():
+                return write()
+
+        try:
+            result = self._with_reserve(write_without_erasing)
+            self._shrink()
+            return result
+        finally:
+            self.close()  # the next connection has the usual settings again
 
     def close(self) -> None:
         """Close this thread's connection."""
@@ -131,9 +134,28 @@ class Database:
         """Give SQLite's free pages back to the disk, as far as there is room to move them."""
         with suppress(UnavailableError):
             ((free,),) = self.query("PRAGMA freelist_count")
-            step = f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE}); PRAGMA wal_checkpoint"
+            step = f"{_NO_AUTOMATIC_CHECKPOINT}; PRAGMA incremental_vacuum({_PAGES_AT_ONCE})"
+            can_checkpoint = True
             for _ in range(free // _PAGES_AT_ONCE + 1):
-                self._call(lambda connection: connection.executescript(step))
+                self._with_reserve(lambda: self._call(lambda c: c.executescript(step)))
+                try:
+                    if can_checkpoint:
+                        self.query("PRAGMA wal_checkpoint")
+                except DiskFullError:
+                    # The deleted mail is still in the log, and will not fit in the database.
+                    # Once all its pages are cut off, a checkpoint no longer copies them.
+                    can_checkpoint = False
+            if not can_checkpoint:
+                self._with_reserve(lambda: self.query("PRAGMA wal_checkpoint(TRUNCATE)"))
+
+    def _with_reserve(self, attempt: Callable[[], T]) -> T:
+        """Repeat an attempt that finds the disk full, with a little more of the reserve freed."""
+        while True:
+            try:
+                return attempt()
+            except DiskFullError:
+                if not self.engine.reserve or not self.engine.reserve.spend():
+                    raise
 
     def _call(self, statement: Callable[[Any], T]) -> T:
         # A connection that lay idle through a restart of the server fails once.

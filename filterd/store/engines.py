@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -47,6 +47,14 @@ class Engine(Protocol):
     def describe(self, error: Exception) -> str: ...
 
 
+class SqliteConnection(sqlite3.Connection):
+    timeout = 0.0  # the last that `time_limit` set
+
+
+def connect_sqlite(path: Path | str, timeout: float = 5) -> SqliteConnection:
+    return sqlite3.connect(path, timeout=timeout, isolation_level=None, factory=SqliteConnection)
+
+
 class Sqlite:
     errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
     dialect = "sqlite"
@@ -69,7 +77,7 @@ class Sqlite:
         with self._creating:
             if self._path and not self._path.exists():
                 os.close(open_private(self._path))
-        connection = sqlite3.connect(self._path or "", timeout=timeout, isolation_level=None)
+        connection = connect_sqlite(self._path or "", timeout)
         deadline = time.monotonic() + timeout
         while True:
             try:
@@ -92,12 +100,13 @@ class Sqlite:
         )
         return connection
 
-    @contextmanager
-    def time_limit(self, connection: sqlite3.Connection, timeout: float) -> Iterator[None]:
-        if not connection.in_transaction:  # inside one, there is no lock left to wait for
+    def time_limit(self, connection: Any, timeout: float) -> AbstractContextManager[None]:
+        # Inside a transaction, there is no lock left to wait for.
+        if timeout != connection.timeout and not connection.in_transaction:
             wait = min(timeout, _LONGEST_SQLITE_WAIT)
             connection.execute(f"PRAGMA busy_timeout = {int(wait * 1000)}")
-        yield
+            connection.timeout = timeout
+        return nullcontext()
 
     def is_disk_full(self, error: Exception) -> bool:
         # A quota that is used up shows as a failed write.
@@ -131,6 +140,9 @@ class Postgres:
         except ImportError as error:
             raise MissingExtraError("database.url", "postgres") from error
         self.errors: tuple[type[Exception], ...] = (psycopg.Error, OSError)
+        from filterd.store import watchdog
+
+        self._after = watchdog.after
         self._url = url
         try:
             self._options = psycopg.conninfo.conninfo_to_dict(url)
@@ -162,30 +174,28 @@ class Postgres:
 
     @contextmanager
     def time_limit(self, connection: Any, timeout: float) -> Iterator[None]:
-        """The server's own timeouts do not fire while it is stopped, so a timer here hangs up."""
-        is_late = threading.Event()
+        """The server's own timeouts do not fire while it is stopped, so we hang up ourselves."""
+        is_late = False
 
         def hang_up() -> None:
-            is_late.set()
+            nonlocal is_late
+            is_late = True
             # A backend that waits for a lock would not notice that its client has left.
             with suppress(*self.errors):
                 connection.cancel_safe(timeout=_CANCEL_SECONDS)
             with suppress(OSError):
                 line.shutdown(socket.SHUT_RDWR)
 
-        with socket.socket(fileno=os.dup(connection.fileno())) as line:
-            timer = threading.Timer(max(timeout - _CANCEL_SECONDS, timeout / 2), hang_up)
-            timer.daemon = True
-            timer.start()
+        with (
+            socket.socket(fileno=os.dup(connection.fileno())) as line,
+            self._after(max(timeout - _CANCEL_SECONDS, timeout / 2), hang_up),
+        ):
             try:
                 yield
             except self.errors:
-                if is_late.is_set():
+                if is_late:
                     raise TimeoutError(NO_ANSWER) from None
                 raise
-            finally:
-                timer.cancel()
-                timer.join()
 
     def is_disk_full(self, error: Exception) -> bool:
         return False  # the server's disk is for its own administrator

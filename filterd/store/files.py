@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+OPINION_FILE = "semantic.db"  # see `semantic/opinion_file.py`
+
 
 def make_folder(folder: Path) -> None:
     for level in (*reversed(folder.parents), folder):

@@ -114,6 +114,7 @@ _FORMAT_2 = (
     # By which the history finds the lessons on its ham: see `history_entry.fingerprint`.
     "ALTER TABLE lessons ADD COLUMN fingerprint TEXT",
     "CREATE INDEX lessons_by_fingerprint ON lessons (fingerprint) WHERE fingerprint IS NOT NULL",
+    "CREATE INDEX lessons_replacing ON lessons (replaces) WHERE replaces IS NOT NULL",
     "CREATE INDEX lessons_by_reporter ON lessons (reporter, taught)",
     "CREATE INDEX lessons_waiting ON lessons (reporter) WHERE state = 'waiting'",
     # Hashes of whom users have written to. `written` is in microseconds, and never repeats.
@@ -122,10 +123,13 @@ _FORMAT_2 = (
     # What each user's report says of a sender or list: see `checks/settlements.py`.
     """CREATE TABLE settlements (
         reporter TEXT NOT NULL, identity TEXT NOT NULL, party TEXT NOT NULL, kind TEXT NOT NULL,
-        author TEXT NOT NULL, taught DOUBLE PRECISION NOT NULL,
+        author TEXT NOT NULL, taught DOUBLE PRECISION NOT NULL, mailbox TEXT NOT NULL,
         PRIMARY KEY (reporter, identity))""",
+    "CREATE INDEX settlements_by_mailbox ON settlements (mailbox)",
     "CREATE INDEX settlements_by_party ON settlements (party)",
     "CREATE INDEX settlements_by_identity ON settlements (identity)",
+    # What each mailbox's settlements come to, as the hashes that scoring looks up, in MessagePack.
+    "CREATE TABLE settlement_hashes (mailbox TEXT PRIMARY KEY, hashes {blob} NOT NULL)",
     # Rises with each change to them, which tells each host to copy them anew.
     "ALTER TABLE state ADD COLUMN settled BIGINT NOT NULL DEFAULT 0",
     # Whom each held message was addressed to, in lower case. `held_for` has the meaning.
@@ -157,6 +161,7 @@ TABLES = {
     "format_1": ("last_seq",),
     "correspondents": ("hash",),
     "settlements": ("reporter", "identity"),
+    "settlement_hashes": ("mailbox",),
     "held_for": ("id", "recipient"),
     "digests": ("recipient",),
     "digest_keys": ("secret",),

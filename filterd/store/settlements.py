@@ -9,9 +9,12 @@ import time
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
-from filterd.checks.settlements import Settlement
+import msgspec
+
+from filterd.checks.settlements import Settlement, hashes_of, mailbox_name
 from filterd.store.database import Database, marks
 from filterd.store.files import make_folder, replacing
 from filterd.store.lesson_search import AT_ONCE, Selection
@@ -19,7 +22,7 @@ from filterd.store.lesson_search import AT_ONCE, Selection
 KEPT_FOR_A_USER = 1000
 
 _VERSION_SIZE = 64
-_ADD = "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (reporter, identity) DO "
+_ADD = "INSERT INTO settlements VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (reporter, identity) DO "
 _REPLACE = (
     "UPDATE SET party = excluded.party, kind = excluded.kind, author = excluded.author,"
     " taught = excluded.taught"
@@ -38,15 +41,16 @@ class SettlementRows:
             return
         now = time.time()
         for number, (user, identity, settlement, replaces) in enumerate(reports):
-            row = user, identity, *settlement, now + number * 1e-6
+            row = user, identity, *settlement, now + number * 1e-6, mailbox_name(user)
             self._db.run(_ADD + (_REPLACE if replaces else "NOTHING"), *row)
-        for user in {report[0] for report in reports}:
+        users = {report[0] for report in reports}
+        for user in users:
             self._db.run(
                 "DELETE FROM settlements WHERE reporter = ? AND taught <= (SELECT taught"
                 " FROM settlements WHERE reporter = ? ORDER BY taught DESC LIMIT 1 OFFSET ?)",
                 *(user, user, KEPT_FOR_A_USER),
             )
-        self._changed()
+        self._rehash(set(map(mailbox_name, users)))
 
     def remove(self, selection: Selection) -> int:
         """Call in a transaction, while the selected lessons still exist."""
@@ -57,26 +61,18 @@ class SettlementRows:
             where = (
                 f"(reporter, identity) IN (SELECT reporter, identity FROM lessons WHERE {where})"
             )
-        if removed := self._db.run(f"DELETE FROM settlements WHERE {where}", *values):
-            self._changed()
-        return removed
+        return self._delete(where, *values)
 
     def remove_on(self, identities: Sequence[str]) -> None:
         """Call in a transaction."""
         for start in range(0, len(identities), AT_ONCE):
             page = identities[start : start + AT_ONCE]
-            if self._db.run(f"DELETE FROM settlements WHERE identity IN ({marks(page)})", *page):
-                self._changed()
+            self._delete(f"identity IN ({marks(page)})", *page)
 
-    def find(self, selection: Selection) -> list[tuple[str, Settlement, float]]:
-        """Return the user, the settlement and its time, oldest first. Select no ids or states."""
+    def exists(self, selection: Selection) -> bool:
+        """The selection must name no ids or states."""
         where, values = selection.where()
-        rows = self._db.query(
-            f"SELECT reporter, party, kind, author, taught FROM settlements WHERE {where}"
-            " ORDER BY taught",
-            *values,
-        )
-        return [(user, Settlement(*rest), taught) for user, *rest, taught in rows]
+        return bool(self._db.query(f"SELECT 1 FROM settlements WHERE {where} LIMIT 1", *values))
 
     def is_junked_by_another(self, party: str, user: str) -> bool:
         query = "SELECT 1 FROM settlements WHERE party = ? AND reporter != ? AND kind != 'rescued'"
@@ -86,7 +82,25 @@ class SettlementRows:
         """Differs after any change. A restore changes the epoch."""
         return "{} {}".format(*self._db.query("SELECT epoch, settled FROM state")[0])
 
-    def _changed(self) -> None:
+    def hashes(self) -> Iterable[int]:
+        rows = self._db.query("SELECT hashes FROM settlement_hashes")
+        return chain.from_iterable(msgspec.msgpack.decode(packed) for (packed,) in rows)
+
+    def _delete(self, where: str, *values: object) -> int:
+        rows = self._db.query(f"SELECT mailbox FROM settlements WHERE {where}", *values)
+        if rows:
+            self._db.run(f"DELETE FROM settlements WHERE {where}", *values)
+            self._rehash({mailbox for (mailbox,) in rows})
+        return len(rows)
+
+    def _rehash(self, mailboxes: set[str]) -> None:
+        """Hashes are stored by mailbox, so that one user's report leaves the others' alone."""
+        query = "SELECT party, kind, author FROM settlements WHERE mailbox = ? ORDER BY taught"
+        for mailbox in mailboxes:
+            self._db.run("DELETE FROM settlement_hashes WHERE mailbox = ?", mailbox)
+            if rows := self._db.query(query, mailbox):
+                packed = msgspec.msgpack.encode(hashes_of(mailbox, map(Settlement._make, rows)))
+                self._db.run("INSERT INTO settlement_hashes VALUES (?, ?)", mailbox, packed)
         self._db.run("UPDATE state SET settled = settled + 1")
 
 

@@ -7,7 +7,7 @@ from filterd.settings import Settings
 from filterd.store.correspondents import Correspondents
 from filterd.store.database import Database
 from filterd.store.engines import Engine, Postgres, Sqlite
-from filterd.store.files import remove_old
+from filterd.store.files import OPINION_FILE, remove_old
 from filterd.store.history import History
 from filterd.store.lessons import Lessons
 from filterd.store.quarantine import Quarantine
@@ -27,7 +27,7 @@ class Store:
     """Nothing is opened until it is used."""
 
     def __init__(self, settings: Settings, timeout_seconds: float = 60) -> None:
-        self._state_dir = settings.state_dir
+        self._settings = settings
         self.database = Database(engine_for(settings), timeout_seconds)
         self.correspondents = Correspondents(self.database, settings.state_dir)
         self.lessons = Lessons(self.database)
@@ -46,11 +46,14 @@ class Store:
             Lessons(probe).position()
 
     def expire_files(self) -> None:
-        """Remove old receipts, and files that a killed process had only partly written."""
+        """Remove old receipts, files that a killed process left, and any that has lost its use."""
         self.receipts.expire()
-        remove_old(self._state_dir.glob("*.part-" + "?" * 8), _LONGEST_WRITE_SECONDS)
+        remove_old(self._settings.state_dir.glob("*.part-" + "?" * 8), _LONGEST_WRITE_SECONDS)
+        if not self._settings.semantic:  # its vectors come from lessons, and would outlast `forget`
+            remove_old([self._settings.state_dir / OPINION_FILE], 0)
 
     def configure(self, settings: Settings) -> None:
         """Take on new limits."""
+        self._settings = settings
         self.quarantine.capacity = settings.quarantine.capacity
         self.history.keep_days = settings.history.keep_days

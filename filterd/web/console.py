@@ -72,7 +72,7 @@ class Console:
         return held, quarantine.content(held)
 
     def status(self) -> Status:
-        return read_status(self.store, OnDemand(self.pipeline.settings, self.learning).standing())
+        return read_status(self.store, self.learning.table, self.pipeline.settings.classifier)
 
     def explain(self, data: Data, message_id: str = "") -> Explanation:
         return OnDemand(self.pipeline.settings, self.learning).explain_message(data, message_id)

@@ -23,7 +23,7 @@ def list_lessons(console: Console, request: Request, _: object) -> object:
     found = review.page(
         selection, number_in(request, "limit", 100, 1000), number_in(request, "offset", 0)
     )
-    return {"lessons": [lesson._asdict() for lesson in found], "total": review.count(selection)}
+    return {"lessons": [lesson.as_json() for lesson in found], "total": review.count(selection)}
 
 
 def change_lessons(console: Console, change: Change) -> object:

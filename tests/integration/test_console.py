@@ -199,3 +199,9 @@ def test_a_large_message_can_be_seen_when_no_file_can_be_written(console):
     console_process(console).rlimit(psutil.RLIMIT_FSIZE, (1_000_000, 1_000_000))
     assert b"part-2" in console.http(f"/messages/{held_id}").body
     assert console.http("/api/v1/score", b"x" * 3_000_000).status == 503
+
+
+def test_the_overview_of_a_new_site_that_has_only_spamd(site):
+    listen = {"proxy.listen": None, "proxy.relay": None, "spamd.listen": f"127.0.0.1:{site.port}"}
+    page = site.configure(listen).with_console().start().http("/overview")
+    assert (page.status, f"127.0.0.1:{site.port}" in page.body.decode()) == (200, True)

@@ -23,6 +23,7 @@ from filterd.learning.lesson import Lesson
 from filterd.pipeline.counters import Counters
 from filterd.pipeline.pipeline import Pipeline
 from filterd.store import reserve, table_file
+from tests.support.digests import hold
 from tests.support.mail import HAM, SPAM, gtube, made_up, message, values, write_mbox
 from tests.support.smtp import Client, send
 from tests.support.system import eventually, is_listening, need, run
@@ -211,10 +212,25 @@ def test_on_a_full_disk_mail_can_be_released_and_deleted_to_make_room(small_disk
         fill_disk(site)
         site.run("quarantine", command, held_id)
     assert (site.held(), len(sink.deliveries)) == ([], 1)
-    assert shutil.disk_usage(site.state).free > 15_000_000
+    # The daemon may be using the room, in an attempt to save the lesson from the release.
+    eventually(lambda: shutil.disk_usage(site.state).free > 15_000_000)
     if daemon == "stopped":
         site.start()
     assert send(site.port, gtube()).startswith("250")
+
+
+def test_deleting_a_message_that_is_still_in_sqlites_log_makes_room(small_disk):
+    site = small_disk.start()
+    eventually(lambda: (site.state / "reserve").stat().st_size == reserve.SIZE)
+    fill_disk(site)
+    # Room for the message in the log, but not for its copy in the database as well.
+    os.truncate(site.state / "filler", (site.state / "filler").stat().st_size - 45_000_000)
+    with site.store() as store:
+        store.database.query("SELECT 1")  # the last connection to close would empty the log
+        held_id = hold(site, data=gtube() + LINE * 400_000)
+        fill_disk(site)
+        site.run("quarantine", "delete", held_id)
+        assert shutil.disk_usage(site.state).free > 35_000_000
 
 
 def test_the_console_offers_no_undo_of_what_a_full_disk_made_it_erase(small_disk):

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from filterd.learning.opinion import is_in_doubt
 from filterd.pipeline.scorer import SECOND_OPINION
 from filterd.semantic import model_files, opinion_file, regression
 from filterd.settings import Semantic
+from filterd.store.files import OPINION_FILE
 from tests.support.mail import mbox, message, values
 from tests.support.site import FILTERD
 from tests.support.smtp import send
@@ -87,7 +89,7 @@ def test_it_moves_doubtful_mail_by_its_meaning_and_explain_shows_its_share(taugh
 def test_the_daemon_fits_it_and_agrees_with_the_commands(taught, sink):
     spam, before = in_doubt(taught, "spam")
     enable(taught).start()
-    eventually((taught.state / opinion_file.NAME).exists)
+    eventually((taught.state / OPINION_FILE).exists)
     send(taught.port, spam)
     (given,) = values(sink.deliveries[0].data, "X-Spam-Indicator")
     assert given == f"{taught.score(spam)['indicator']:.4f}" != f"{before:.4f}"
@@ -134,6 +136,21 @@ def test_a_forgotten_lesson_leaves_no_vector(taught):
     assert vectors() == 72
     taught.run("forget", "-", stdin=lessons("spam"))
     assert vectors() == 36
+
+
+def test_a_fit_that_cannot_be_saved_is_not_repeated_at_once(taught, monkeypatch):
+    attempts = []
+
+    def write(*_):
+        attempts.append(1)
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(opinion_file, "write", write)
+    monkeypatch.setattr(time, "monotonic", lambda: 1.0)
+    with enable(taught).learning() as learning:
+        for _ in range(3):
+            learning.opinion.update()
+    assert attempts == [1]
 
 
 def test_it_earns_no_weight_where_vectors_say_nothing_of_the_labels():

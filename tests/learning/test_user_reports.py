@@ -7,6 +7,7 @@ import pytest
 
 from filterd import period
 from filterd.errors import InputError
+from filterd.learning import reports
 from filterd.learning.allowance import CORRECTIONS, DAYS
 from filterd.learning.lesson import Lesson
 from tests.learning.test_training import scores
@@ -48,7 +49,7 @@ def test_a_lesson_shows_its_user_time_subject_and_way(stored):
     report(stored, "Eve@Example.org", "spam", [message(subject="Win \x1b[2J big")])
     new, old = stored.json("lessons")
     assert (new["user"], new["label"], new["way"], old["user"]) == (EVE, "spam", "train", "")
-    assert new["time"] == pytest.approx(time.time(), abs=600)
+    assert period.since(new["time"]) == pytest.approx(time.time(), abs=600)
     (line,) = stored.run("lessons", "--user", EVE.upper(), "--since", "1h").splitlines()
     assert EVE in line
     assert "Win" in line
@@ -246,3 +247,16 @@ def test_times_are_ages_or_dates():
     assert period.since("1970-01-02T00:00Z") == 86400
     with pytest.raises(InputError, match="not a time"):
         period.since("2")
+
+
+def test_a_report_that_breaks_the_reader_holds_up_no_other(site, tmp_path, monkeypatch):
+    read = Lesson.read
+    monkeypatch.setattr(
+        Lesson, "read", lambda label, *a, **k: read(label, *a, **k) if label == "ham" else 1 / 0
+    )
+    (tmp_path / "spam.1").write_bytes(SPAM)
+    (tmp_path / "ham.2").write_bytes(HAM)
+    with site.learning() as learning:
+        reports.collect(tmp_path, learning)
+    assert site.lessons() == {"ham": 1, "spam": 0}
+    assert [path.name for path in tmp_path.iterdir()] == ["unreadable.spam.1"]
