@@ -12,8 +12,13 @@ compiled: bool
 # C numbers. `long` and `ulong` have 64 bits on every platform that filterd runs on.
 long: TypeAlias = builtins.int
 ulong: TypeAlias = builtins.int
+char: TypeAlias = builtins.int
 double: TypeAlias = builtins.float
 bint: TypeAlias = builtins.bool
+
+# Pointers to the content of these, whose indexes are not checked.
+p_const_uchar: TypeAlias = bytes
+p_uchar: TypeAlias = bytearray
 
 class _ItemType(Generic[_Item]):
     """`cython.float[::1]` is a contiguous buffer of these, with checked indexes."""

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 
 from filterd.mail.budget import Budget
-from filterd.mail.header import Header, read_header, read_message_header
+from filterd.mail.header import Header, read_message_header
 from filterd.mail.mime import Part, read_parts
 from filterd.mail.scan import Data
 from filterd.mail.text import decode_base64
@@ -67,10 +67,8 @@ def _in_attached_message(part: Part, budget: Budget, depth: int) -> Iterator[str
         data, start = part.content(_MOST_DECODED), 0
         end = len(data)
         budget.spend(end // _BYTES_A_UNIT)
-    if data[start : start + 5] == b"From ":
-        start = max(start, data.find(b"\n", start, min(start + 1000, end)) + 1)
     if budget.left >= 0:
-        yield from _in_message(data, read_header(data, start, end), end, budget, depth)
+        yield from _in_message(data, read_message_header(data, start, end), end, budget, depth)
 
 
 def _zip_listing(part: Part) -> list[str]:

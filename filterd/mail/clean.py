@@ -1,26 +1,29 @@
-"""Text as it reads: single spaces, nothing invisible, plain letters."""
+"""UTF-8 text as it reads: single spaces, nothing invisible, plain letters."""
 
 import re
 import unicodedata
 
 import cython
 
+from filterd.mail.find import find
 from filterd.mail.lookalikes import undo_lookalikes
 from filterd.mail.scan import let_others_run
+from filterd.mail.utf8 import cut
 
 # So many line ends in a row push what follows off the screen, and start a new passage.
 GAP_LINES = 25
 _GAP_LINES = cython.declare(cython.long, GAP_LINES)
 
 _UNKNOWN = cython.declare(cython.long, 0)
-_PLAIN = cython.declare(cython.long, 1)
-_MARK = cython.declare(cython.long, 2)
-_INVISIBLE = cython.declare(cython.long, 3)
-_REPLACED = cython.declare(cython.long, 4)
-_STYLED = cython.declare(cython.long, 5)
+_FINAL = cython.declare(cython.long, 1)  # plain, and nothing that `normalize` could change
+_PLAIN = cython.declare(cython.long, 2)
+_MARK = cython.declare(cython.long, 3)
+_INVISIBLE = cython.declare(cython.long, 4)
+_REPLACED = cython.declare(cython.long, 5)
+_STYLED = cython.declare(cython.long, 6)
 # What each character is and what it stands for, filled in as characters are met.
 _KINDS = cython.declare(bytearray, bytearray(0x20000))
-_REPLACEMENTS = cython.declare(dict[int, str], {})
+_REPLACEMENTS = cython.declare(dict[int, bytes], {})
 
 # Besides the format characters: fillers, selectors, and lines drawn through or under a letter.
 _DRAW_NOTHING = (
@@ -28,93 +31,150 @@ _DRAW_NOTHING = (
     *(range(0x180B, 0x180F), range(0x3164, 0x3165), range(0xFE00, 0xFE10), range(0xFFA0, 0xFFA1)),
 )
 _BRAILLE_BLANK = "\u2800"
-_STYLED_LETTER = re.compile(
+_STYLED_LETTER = (
     r"(?:LATIN LETTER SMALL CAPITAL|(?:NEGATIVE )?(?:CIRCLED|SQUARED|FULLWIDTH)"
     r" LATIN (?:SMALL|CAPITAL) LETTER) ([A-Z])"
 )
 # Normalizing takes time quadratic in a run of combining marks, and no script needs more.
 _MOST_MARKS = cython.declare(cython.long, 4)
 _LONGEST_REPLACEMENT = 4
-_RIGHT_TO_LEFT_OVERRIDE = "\u202e"
-_OVERRIDDEN = re.compile("\u202e([^\u202c\n]*)")
+_RIGHT_TO_LEFT_OVERRIDE = "\u202e".encode()
+_OVERRIDDEN = "\u202e([^\u202c\n]*)"
+_SPACED = cython.declare(bytes, bytes.maketrans(b"\t\n\v\f\r", b"     "))
 
 
-def clean(text: str, limit: int, tricks: set[str]) -> str:
+def clean(text: str, limit: int, tricks: set[str]) -> bytes:
     """Return up to `limit` characters of one line as they read; add any disguise to `tricks`."""
-    return normalize(" ".join(passages(text, tricks))[:limit], tricks)
+    found = passages(text.encode("utf-8", "replace"), tricks)
+    return normalize(cut(b" ".join(found), limit), tricks)
 
 
-def passages(text: str, tricks: set[str]) -> list[str]:
+@cython.ccall
+def passages(text: bytes, tricks: set[str]) -> list[bytes]:
     """Drop what is invisible, make each run of white space one space, and split at large gaps."""
     if not text.isascii():
-        if _RIGHT_TO_LEFT_OVERRIDE in text:
+        if find(_RIGHT_TO_LEFT_OVERRIDE, text) >= 0:
             tricks.add("direction-override")
-            text = _OVERRIDDEN.sub(lambda found: found[1][::-1], text)
+            text = re.sub(_OVERRIDDEN, _reversed, text.decode()).encode()
         text = _plain_characters(text, tricks)
-    return _squeeze(text.encode("utf-8", "replace"))
+    return _squeeze(text)
 
 
-def normalize(text: str, tricks: set[str]) -> str:
+@cython.ccall
+@cython.wraparound(False)
+def normalize(text: bytes, tricks: set[str]) -> bytes:
     """The slower steps, for only as much of a passage as is kept."""
-    if text.isascii():
-        return text
-    return undo_lookalikes(unicodedata.normalize("NFC", text), tricks)
+    at: cython.long = len(text) if text.isascii() else 0
+    while at < len(text):
+        if text[at] < 0x80:
+            at += 1
+        elif _kind_of(_code_at(text, at)) == _FINAL:
+            at += _width(text[at])
+        else:
+            plain: str = undo_lookalikes(unicodedata.normalize("NFC", text.decode()), tricks)
+            return plain.encode()
+    return text
+
+
+def _reversed(found: re.Match[str]) -> str:
+    return found[1][::-1]
 
 
 @cython.cfunc
-@cython.wraparound(False)
-@cython.boundscheck(False)  # `out` is as long as `data`, and grows by at most a byte a byte
-def _squeeze(data: bytes) -> list[str]:
-    found: list[str] = []
-    out = bytearray(len(data))
+def _squeeze(text: bytes) -> list[bytes]:
+    found: list[bytes] = []
+    buffer = bytearray(len(text))
+    byte: cython.p_const_uchar = text
+    out: cython.p_uchar = buffer  # `size` never passes `at`
+    spaced: cython.p_const_uchar = _SPACED  # has an entry for each byte
+    gap = _GAP_LINES
     size: cython.long = 0
     line_ends: cython.long = 0
     after_space: cython.long = 1
-    for byte in data:
-        is_space: cython.long = (byte == 32) | ((byte >= 9) & (byte <= 13))
+    for at in range(len(text)):
+        this = byte[at]
         # Written in any case: a branch on white space would be guessed wrong at each word.
-        out[size] = 32 if is_space else byte
+        out[size] = plain = spaced[this]
+        is_space: cython.long = plain == 32
         size += 1 - (is_space & after_space)
         after_space = is_space
-        line_ends = (line_ends + (byte == 10)) * is_space
-        if line_ends >= _GAP_LINES and size:
-            found.append(out[: size - 1].decode("utf-8"))
+        line_ends = (line_ends + (this == 10)) & -is_space
+        if line_ends >= gap and size:
+            found.append(bytes(out[: size - 1]))
             size = 0
     if size:
-        found.append(out[: size - after_space].decode("utf-8"))
+        found.append(bytes(out[: size - after_space]))
     return found
 
 
 @cython.cfunc
-def _plain_characters(text: str, tricks: set[str]) -> str:
-    pieces: list[str] = []
-    start: cython.long = 0  # of what has not been copied yet
+@cython.wraparound(False)
+def _plain_characters(text: bytes, tricks: set[str]) -> bytes:
+    buffer = bytearray(len(text))
+    out: cython.p_uchar = buffer  # after `size` there is always room for the rest of the text
+    size: cython.long = 0
+    at: cython.long = 0
     marks: cython.long = 0
-    for at in range(len(text)):
-        code: cython.long = ord(text[at])
-        if at & 0xFFFF == 0xFFFF:
-            let_others_run()
-        kind = _PLAIN if code < 0x80 else _kind_of(code)
-        if kind == _PLAIN:
-            marks = 0
+    changes: cython.long = 0
+    while at < len(text):
+        if text[at] < 0x80:
+            out[size] = text[at]
+            at, size, marks = at + 1, size + 1, 0
             continue
-        if at > start:
-            pieces.append(text[start:at])
-        start = at + 1
+        code, end = _code_at(text, at), at + _width(text[at])
+        kind = _kind_of(code)
+        if kind <= _PLAIN:
+            while at < end:
+                out[size] = text[at]
+                at, size, marks = at + 1, size + 1, 0
+            continue
+        at, changes = end, changes + 1
+        if not changes & 0xFFFF:
+            let_others_run()
         if kind == _INVISIBLE:
-            if pieces and start < len(text) and text[start].isalnum() and pieces[-1][-1].isalnum():
-                tricks.add("invisible-character")
+            if size and at < len(text) and chr(_code_at(text, at)).isalnum():
+                before: str = out[max(size - 4, 0) : size].decode("utf-8", "ignore")
+                if before[len(before) - 1].isalnum():
+                    tricks.add("invisible-character")
             continue
         marks = marks + 1 if kind == _MARK else 0
         if marks <= _MOST_MARKS:
-            pieces.append(_REPLACEMENTS[code])
+            plain: bytes = _REPLACEMENTS[code]
+            if size + len(plain) + len(text) - at > len(buffer):
+                buffer += bytes(len(plain) + len(buffer) // 2)
+                out = buffer
+            for byte in plain:
+                out[size], size = byte, size + 1
         if kind == _STYLED:
             tricks.add("styled-letters")
-    return "".join([*pieces, text[start:]]) if start else text
+    return bytes(out[:size]) if changes else text
 
 
 @cython.cfunc
 @cython.inline
+@cython.exceptval(check=False)
+def _width(first: cython.long) -> cython.long:
+    """Return the bytes in a character that is not ASCII."""
+    return 2 if first < 0xE0 else 3 if first < 0xF0 else 4
+
+
+@cython.cfunc
+@cython.inline
+@cython.wraparound(False)
+def _code_at(text: bytes, at: cython.long) -> cython.long:
+    first: cython.long = text[at]
+    if first < 0x80:
+        return first
+    code: cython.long = (first & 0x1F) << 6 | text[at + 1] & 0x3F
+    if first < 0xE0:
+        return code
+    code = code << 6 | text[at + 2] & 0x3F
+    return code if first < 0xF0 else (code << 6 | text[at + 3] & 0x3F) & 0x1FFFFF
+
+
+@cython.cfunc
+@cython.inline
+@cython.wraparound(False)
 def _kind_of(code: cython.long) -> cython.long:
     if code >= len(_KINDS):
         return _INVISIBLE if 0xE0000 <= code <= 0xE01EF else _PLAIN  # tags and more selectors
@@ -134,9 +194,11 @@ def _look_up(code: int) -> int:
         kind = _MARK
     elif 0x1D400 <= code <= 0x1D6A3:  # mathematical letters
         kind = _STYLED
-    elif styled := _STYLED_LETTER.fullmatch(unicodedata.name(character, "")):
+    elif styled := re.fullmatch(_STYLED_LETTER, unicodedata.name(character, "")):
         plain, kind = styled[1].lower() if plain == character else plain, _STYLED
     elif plain == character or len(plain) > _LONGEST_REPLACEMENT:
-        return _PLAIN
-    _REPLACEMENTS[code] = plain
+        # Only marks and the letters of these scripts join what is before them, or have look-alikes.
+        may_change = 0x370 <= code <= 0x13F5 or 0xFFFF < code < 0x1F000
+        return _PLAIN if may_change or unicodedata.category(character)[0] == "M" else _FINAL
+    _REPLACEMENTS[code] = plain.encode()
     return kind

@@ -9,7 +9,7 @@ from filterd.mail.budget import Budget
 from filterd.mail.html.page import Page, read_page
 from filterd.mail.invitations import invitation_text
 from filterd.mail.mime import Part
-from filterd.mail.text import decode, decode_mail, is_usable
+from filterd.mail.text import decode, is_usable, to_utf8
 
 Format: TypeAlias = Literal["plain", "html", "calendar", "message"]
 
@@ -36,7 +36,7 @@ _BY_START: dict[Format, bytes] = {
     "calendar": rb"begin:vcalendar",
     "message": rb"(?:received|return-path|delivered-to|mime-version|message-id|from|subject): ",
 }
-_META_CHARSET = (
+_META_CHARSET = re.compile(
     rb"""(?i)<(?:meta\b[^<>]{0,200}?charset|\?xml[^<>]{0,50}?encoding)\s*=["'\s]*([\w:.-]{1,40})"""
 )
 _META_REACH = 4096
@@ -60,51 +60,64 @@ def format_of(part: Part, filename: str) -> Format | None:
 
 def source_of(part: Part, kind: Format, limit: int, budget: Budget) -> str:
     """Decode the first `limit` bytes of a part."""
+    return _source(part, kind, limit, budget).decode()
+
+
+@cython.cfunc
+def _source(part: Part, kind: Format, limit: int, budget: Budget) -> bytes:
     headers, content = part.headers, part.content(limit)
     charset = headers.charset
     if kind == "html" and not is_usable(charset):
-        found = re.search(_META_CHARSET, content[:_META_REACH])
+        found = _META_CHARSET.search(content, 0, _META_REACH)
         # A page that could be read this far is not in UTF-16, whatever it says.
         charset = found[1].decode() if found and b"16" not in found[1] else ""
-    text: str = decode_mail(content, charset, budget)
-    if headers.is_base64 and b" " in (raw := part.raw(limit)):
+    text: bytes = to_utf8(content, charset, budget)
+    if headers.is_base64 and ord(" ") in (raw := part.raw(limit)):
         # Lines of words are no base64: a list's footer, or a body that is labelled wrongly.
-        text += "\n" + decode(b"\n".join(re.findall(_WORDS_LINE, raw)))
+        text += b"\n" + decode(b"\n".join(re.findall(_WORDS_LINE, raw))).encode()
     if kind == "plain" and headers.is_flowed:
         text = _unflowed(text, headers.parameter("delsp").lower() == "yes")
     return text
 
 
 def read_content(part: Part, kind: Format, limit: int, budget: Budget) -> Page:
-    source = source_of(part, kind, limit, budget)
+    source = _source(part, kind, limit, budget)
     if kind == "html":
         try:
-            return read_page(source, budget)
+            return read_page(source.decode(), budget)
         except Exception:  # or HTML that meets a fault of ours would switch the filter off
             return Page(source, tricks=frozenset({UNREADABLE}))
-    return Page(invitation_text(source) if kind == "calendar" else source)
+    return Page(invitation_text(source.decode()).encode() if kind == "calendar" else source)
 
 
 @cython.cfunc
-def _unflowed(text: str, deletes_space: cython.bint) -> str:
+@cython.wraparound(False)
+def _unflowed(text: bytes, deletes_space: cython.bint) -> bytes:
     """Join the lines that the sender wrapped (RFC 3676)."""
-    pieces: list[str] = []
+    buffer = bytearray(len(text) + 1)
+    out: cython.p_uchar = buffer  # it gets at most each line, and a line feed for each
+    size: cython.long = 0
     flowing: cython.long = -1  # the quote depth of a line that goes on
-    line: str
-    for line in text.replace("\r\n", "\n").split("\n"):
-        depth: cython.long = 0
-        while depth < len(line) and line[depth] == ">":
-            depth += 1
-        start: cython.long = 0
+    following: cython.long = 0
+    while following <= len(text):
+        start = end = following
+        while end < len(text) and text[end] == ord(">"):
+            end += 1
+        depth = end - start
+        while end < len(text) and text[end] != ord("\n"):
+            end += 1
+        following = end + 1
+        end -= start < end < len(text) and text[end - 1] == ord("\r")
+        is_signature = end - start == len("-- ") and text.startswith(b"-- ", start)
+        goes_on = end > start and text[end - 1] == ord(" ") and not is_signature
         if depth == flowing:
-            start = depth + line.startswith(" ", depth)
-        else:
-            start = line.startswith(" ")
-            if flowing >= 0:
-                pieces.append("\n")
-        flowing = depth if line.endswith(" ") and line != "-- " else -1
-        if flowing < 0:
-            pieces += line[start:], "\n"
-        else:
-            pieces.append(line[start : len(line) - deletes_space])
-    return "".join(pieces)
+            start += depth
+        elif flowing >= 0:
+            out[size], size = ord("\n"), size + 1
+        start += start < end and text[start] == ord(" ")
+        for at in range(start, end - (goes_on and deletes_space)):
+            out[size], size = text[at], size + 1
+        if not goes_on:
+            out[size], size = ord("\n"), size + 1
+        flowing = depth if goes_on else -1
+    return bytes(out[:size])

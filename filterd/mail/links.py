@@ -1,24 +1,27 @@
 """Links, for scoring and for the console alike."""
 
 import re
-from urllib.parse import unquote
 
 import cython
 import msgspec
 
+from filterd.mail.find import find
+
 MOST_LINKS = 200
 LONGEST_LINK = 4000
+_LONGEST_LINK = cython.declare(cython.long, LONGEST_LINK)
 
 _SCHEMES = ("https", "http", "ftp")
-_TRAILING = ".,;:!?'*\u2019\u201d\u00bb"
 _OPENING = {")": "(", "]": "[", "}": "{"}
-_INNER_LINK = re.compile(r"https?://|(?<==)(?=www\.)", re.IGNORECASE)
+_INNER_LINK = r"(?i)https?://|(?<==)(?=www\.)"
 _SHOWN_HOST = re.compile(
     r"(?:https?://|(?=www\.))([\w.-]+)(?:[/?:]\S*)?"
     r"|((?:[\w-]++\.)+(?:com|org|net|gov|edu|info|[a-z]{2}))(?:/\S*)?",
     re.IGNORECASE,
 )
 _LONGEST_HOST = 100
+_LINKS_SCORED = cython.declare(cython.long, 50)
+_HOSTS_SCORED = 20
 
 
 class Link(msgspec.Struct, frozen=True):
@@ -27,21 +30,7 @@ class Link(msgspec.Struct, frozen=True):
 
     def hosts(self) -> list[str]:
         """Return the host that the link goes to, and any that it names for a redirect."""
-        url: str = self.url
-        start, end = _find_host(url)
-        if start == end:
-            return []
-        hosts = [_plain(url[start:end])]
-        rest = url[end:]
-        if not _may_redirect(rest):
-            return hosts
-        for _ in range(2):  # a redirector behind a redirector encodes twice
-            if "%2F" in rest or "%2f" in rest or "%252" in rest:
-                rest = unquote(rest[:1000])
-        if "//" in rest or "=www." in rest:
-            for target in _INNER_LINK.split(rest, 3)[1:]:
-                hosts += Link(f"//{target}").hosts()[:1]
-        return hosts
+        return _hosts(self.url)
 
     def shows_another_host(self) -> bool:
         shown = "." in self.text and _SHOWN_HOST.fullmatch(self.text[:300])
@@ -54,12 +43,33 @@ class Link(msgspec.Struct, frozen=True):
         return not one.endswith(other) and not other.endswith(one)
 
 
+def read_links(links: list[Link], tricks: set[str]) -> list[str]:
+    """Return the first hosts that links go to. Note a link that shows one and goes to another."""
+    seen: set[Link] = set()
+    hosts: dict[str, bool] = {}
+    for link in links:
+        count: cython.long = len(seen)
+        seen.add(link)
+        if len(seen) > _LINKS_SCORED:
+            break
+        if len(seen) > count:
+            for host in _hosts(link.url):
+                hosts[host] = True
+            if "." in link.text and link.shows_another_host():
+                tricks.add("link-text")
+    return list(hosts)[:_HOSTS_SCORED]
+
+
 def links_in_text(text: str) -> list[Link]:
+    return links_in_utf8(text.encode())
+
+
+def links_in_utf8(text: bytes) -> list[Link]:
     """Find what a mail reader would make a link, without the punctuation around it."""
     links: list[Link] = []
     at: cython.long = 0
-    slashes: cython.long = text.find("://")
-    www: cython.long = text.find("www.")
+    slashes: cython.long = find(b"://", text)
+    www: cython.long = find(b"www.", text)
     tries: cython.long = 0
     while (slashes >= 0 or www >= 0) and tries < MOST_LINKS:
         tries += 1
@@ -68,51 +78,84 @@ def links_in_text(text: str) -> list[Link]:
             start = _scheme_start(text, slashes)
         else:
             at, prefix = www + len("www."), "http://"
-            start = -1 if www and (text[www - 1].isalnum() or text[www - 1] in "@.") else www
-        if start >= 0:
-            end = _link_end(text, at)
-            if end > at:
-                at = end
-                links.append(Link(prefix + _trimmed(text[start:at])))
+            before = text[max(www - 4, 0) : www].decode("utf-8", "ignore")[-1:]
+            start = -1 if www and (before.isalnum() or before in "@.") else www
+        if start >= 0 and (url := _link_at(text, start, at)):
+            at = start + (len(url) if url.isascii() else len(url.encode()))
+            links.append(Link(prefix + _trimmed(url)))
         if 0 <= slashes < at:
-            slashes = text.find("://", at)
+            slashes = find(b"://", text, at)
         if 0 <= www < at:
-            www = text.find("www.", at)
+            www = find(b"www.", text, at)
     return links
 
 
 @cython.cfunc
-def _link_end(text: str, at: cython.long) -> cython.long:
-    limit = min(at + LONGEST_LINK, len(text))
-    while at < limit and not text[at].isspace() and text[at] not in '<>"、。（），':
-        at += 1
-    return at
+@cython.wraparound(False)
+def _link_at(text: bytes, start: cython.long, at: cython.long) -> str:
+    """Return the link whose scheme or `www.` is text[start:at], if anything follows that."""
+    end, limit = at, min(at + 4 * _LONGEST_LINK, len(text))
+    while end < limit and text[end] not in b' \n<>"':
+        end += 1
+    url = text[start:end].decode("utf-8", "ignore")
+    end, limit = at - start, min(at - start + _LONGEST_LINK, len(url))
+    while end < limit and not url[end].isspace() and url[end] not in "、。（），":
+        end += 1
+    return url[:end] if end > at - start else ""
 
 
 @cython.cfunc
-def _scheme_start(text: str, colon: cython.long) -> cython.long:
-    before = text[max(0, colon - 5) : colon].lower()
+def _scheme_start(text: bytes, colon: cython.long) -> cython.long:
+    scheme: str
     for scheme in _SCHEMES:
-        if before.endswith(scheme):
-            return colon - len(scheme)
+        start = at = colon - len(scheme)
+        while 0 <= at < colon and text[at] | 32 == ord(scheme[at - start]):
+            at += 1
+        if at == colon:
+            return start
     return -1
 
 
 @cython.cfunc
 def _trimmed(url: str) -> str:
+    end: cython.long = len(url)
     for _ in range(5):
-        url = url.rstrip(_TRAILING)
-        last = url[-1:]
-        if last not in _OPENING or url.count(last) <= url.count(_OPENING[last]):
+        while url[end - 1] in ".,;:!?'*\u2019\u201d\u00bb":
+            end -= 1
+        last = url[end - 1]
+        if last not in ")]}" or url.count(last, 0, end) <= url.count(
+            _OPENING[url[end - 1 : end]], 0, end
+        ):
             break
-        url = url[:-1]
-    return url
+        end -= 1
+    return url[:end]
+
+
+@cython.cfunc
+def _hosts(url: str) -> list[str]:
+    start, end = _find_host(url)
+    if start == end:
+        return []
+    hosts = [_plain(url[start:end])]
+    if not _may_redirect(url, end):
+        return hosts
+    rest = url[end:]
+    for _ in range(2):  # a redirector behind a redirector encodes twice
+        if "%" in rest and ("%2F" in rest or "%2f" in rest or "%252" in rest):
+            rest = _unquote(rest[:1000])
+    if "//" in rest or "=www." in rest:
+        for target in re.split(_INNER_LINK, rest, maxsplit=3)[1:]:
+            hosts += _hosts(f"//{target}")[:1]
+    return hosts
 
 
 @cython.cfunc
 def _find_host(url: str) -> tuple[cython.long, cython.long]:
     """As browsers do: after any number of either slash, and a user name up to the last `@`."""
-    at: cython.long = url.find(":", 0, len("https:")) + 1
+    at: cython.long = 0
+    while at < min(len(url), len("https:")) and url[at] != ":":
+        at += 1
+    at = at + 1 if at < min(len(url), len("https:")) else 0
     is_web = url[: at - 1].lower() in _SCHEMES if at else url.startswith(("//", "\\\\"))
     if not is_web:
         return 0, 0
@@ -124,22 +167,29 @@ def _find_host(url: str) -> tuple[cython.long, cython.long]:
         if url[at - 1] == "@":
             start = at
     end = start
-    allowed = ":[]" if url.startswith("[", start) else ""
-    while end < at and (url[end].isalnum() or url[end] in "%.-_" or url[end] in allowed):
+    is_address = start < at and url[start] == "["
+    while end < at and (
+        url[end] in "%.-_" or url[end].isalnum() or (is_address and url[end] in ":[]")
+    ):
         end += 1
     return start, end
 
 
 @cython.cfunc
-def _may_redirect(rest: str) -> cython.bint:
-    for character in rest:  # noqa: SIM110
-        if character in "%=:":
-            return True
-    return False
+def _may_redirect(url: str, at: cython.long) -> cython.bint:
+    while at < len(url) and url[at] not in "%=:":
+        at += 1
+    return at < len(url)
+
+
+def _unquote(text: str) -> str:
+    from urllib.parse import unquote  # it takes a while to load
+
+    return unquote(text)
 
 
 @cython.cfunc
 def _plain(host: str) -> str:
     if "%" in host:
-        host = "".join(unquote(host[: 3 * _LONGEST_HOST]).split())
+        host = "".join(_unquote(host[: 3 * _LONGEST_HOST]).split())
     return host.lower().strip(".")[-_LONGEST_HOST:]

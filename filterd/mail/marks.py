@@ -2,6 +2,8 @@
 
 import re
 
+import cython  # noqa: F401
+
 from filterd.mail.mime import Part
 
 _WORDS = (
@@ -19,17 +21,18 @@ _IN_SIGNS = (
     r"(?: ?[(\[][\d./ ]{1,12}[)\]])?:?"
 )
 _LEADING = rf"^\s*{_WORDS} ?[:?]{{1,2}}(?: |$)"
-_HINT = re.compile("spam|junk|bulk|phish|uce|спам|pourriel|sirable|迷惑|垃圾|스팸")
+_HINTS = tuple("spam junk bulk phish uce спам pourriel sirable 迷惑 垃圾 스팸".split())
 
 
-def without_tags(subject: str) -> str:
+def without_tags(subject: bytes) -> bytes:
     """Remove tags such as `[SPAM]`, `*** SPAM ***`, `{Spam?}`, `[SPAM 5.3/5.0]` and `SPAM:`."""
-    lower = subject.lower()
-    if not _HINT.search(lower):
-        return subject
-    return " ".join(
-        re.sub(f"{_IN_BRACKETS}|{_IN_SIGNS}|{_LEADING}", " ", subject, flags=re.IGNORECASE).split()
-    )
+    text = subject.decode("utf-8")
+    lower = text.lower()
+    for hint in _HINTS:
+        if hint in lower:
+            text = re.sub(f"{_IN_BRACKETS}|{_IN_SIGNS}|{_LEADING}", " ", text, flags=re.IGNORECASE)
+            return " ".join(text.split()).encode()
+    return subject
 
 
 def wrapped_original(parts: list[Part]) -> Part | None:

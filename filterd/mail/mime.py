@@ -4,49 +4,58 @@ General MIME parsers build the whole tree and decode every header. On crafted ma
 seconds, and they give up on broken mail that a mail reader still shows.
 """
 
-import re
-from collections.abc import Iterator
-
 import cython
-import msgspec
 
 from filterd.mail.budget import Budget
+from filterd.mail.find import find
 from filterd.mail.header import Header, read_header
 from filterd.mail.part_headers import PartHeaders, read_part_headers
-from filterd.mail.scan import Data, find, let_others_run
+from filterd.mail.scan import Data, let_others_run
 from filterd.mail.text import decode_base64, decode_quoted_printable
 
 _PART_COST = 25
 _FIELD_COST = 1
 _DASH_LINE_COST = 1
-_LONGEST_LINE = 1001
+_LONGEST_LINE = cython.declare(cython.long, 1001)
 _PLAIN = PartHeaders("", "", "", "", "text/plain")
-_NOT_SPACE = re.compile(rb"\S")
 
 # For each multipart/alternative around a part: where that starts, and which child holds the part.
 Alternatives = tuple[tuple[int, int], ...]
 _MOST_ALTERNATIVES = 8
 
 
-class Part(msgspec.Struct, frozen=True):
+@cython.final
+@cython.no_gc
+@cython.cclass
+class Part:
     """A leaf, or an attached message: data[start:end], still in its transfer encoding."""
 
-    data: Data
-    start: int
-    end: int
-    headers: PartHeaders
-    alternatives: Alternatives = ()
+    data: Data = cython.declare(object, visibility="readonly")  # type: ignore[assignment]
+    start = cython.declare(cython.long, visibility="readonly")
+    end = cython.declare(cython.long, visibility="readonly")
+    headers: PartHeaders = cython.declare(object, visibility="readonly")  # type: ignore[assignment]
+    alternatives = cython.declare(tuple[tuple[int, int], ...], visibility="readonly")
+
+    def __init__(
+        self,
+        data: Data,
+        start: cython.long,
+        end: cython.long,
+        headers: PartHeaders,
+        alternatives: Alternatives = (),
+    ) -> None:
+        self.data, self.start, self.end = data, start, end
+        self.headers, self.alternatives = headers, alternatives
 
     @property
     def is_blank(self) -> bool:
-        return self.end - self.start < 100 and not _NOT_SPACE.search(
-            self.data, self.start, self.end
-        )
+        return self.end - self.start < 100 and not self.raw().strip()
 
-    def raw(self, limit: int | None = None) -> bytes:
+    @cython.ccall
+    def raw(self, limit: cython.long = 0) -> bytes:
         return self.data[self.start : min(self.end, self.start + limit) if limit else self.end]
 
-    def content(self, limit: int | None = None) -> bytes:
+    def content(self, limit: cython.long = 0) -> bytes:
         """Undo the transfer encoding of the part, or of its first `limit` bytes."""
         raw = self.raw(limit)
         if self.headers.is_base64:
@@ -54,8 +63,8 @@ class Part(msgspec.Struct, frozen=True):
         return decode_quoted_printable(raw) if self.headers.is_quoted else raw
 
 
-def read_parts(data: Data, header: Header, budget: Budget, end: int = -1) -> Iterator[Part]:
-    """Yield the parts of a message whose header has been read.
+def read_parts(data: Data, header: Header, budget: Budget, end: cython.long = -1) -> list[Part]:
+    """Return the parts of a message whose header has been read.
 
     Once the budget is spent, all that is left comes as one part of plain text.
     """
@@ -63,8 +72,8 @@ def read_parts(data: Data, header: Header, budget: Budget, end: int = -1) -> Ite
         end = len(data)
     headers = read_part_headers(header)
     if not headers.is_multipart:
-        yield Part(data, header.body, end, headers)
-        return
+        return [Part(data, header.body, end, headers)]
+    parts: list[Part] = []
     delimiters = _Delimiters(data, end, budget)
     while True:
         alternatives, body = delimiters.alternatives(), header.body
@@ -72,22 +81,22 @@ def read_parts(data: Data, header: Header, budget: Budget, end: int = -1) -> Ite
             delimiters.enter(headers, body)
         stop, met, following = delimiters.next_part(body)
         if not headers.is_multipart:
-            yield Part(data, body, stop, headers, alternatives)
+            parts.append(Part(data, body, stop, headers, alternatives))
         elif not headers.boundary or met != headers.boundary:
-            yield Part(data, body, stop, _PLAIN, alternatives)
+            parts.append(Part(data, body, stop, _PLAIN, alternatives))
         if following < 0:
-            return
+            return parts
         header = read_header(data, following, end)
         let_others_run()
         if not budget.spend(_PART_COST + _FIELD_COST * len(header.names)):
-            yield Part(data, following, end, _PLAIN)
-            return
-        headers = read_part_headers(header, delimiters.default_type())
+            return [*parts, Part(data, following, end, _PLAIN)]
+        headers = read_part_headers(header, delimiters.innermost.default_type)
 
 
 @cython.final
 @cython.cclass
 class _Multipart:
+    boundary: bytes
     default_type: str
     alternatives: tuple[tuple[int, int], ...]  # of the multipart itself
     is_alternative: cython.bint
@@ -104,10 +113,12 @@ class _Delimiters:
     end: cython.long
     budget: Budget
     open: dict[bytes, _Multipart]
+    innermost: _Multipart
 
     def __init__(self, data: Data, end: cython.long, budget: Budget) -> None:
         self.data, self.end, self.budget, self.open = data, end, budget, {}
 
+    @cython.cfunc
     def enter(self, headers: PartHeaders, start: cython.long) -> None:
         multipart = _Multipart()
         is_digest = headers.media_type == "multipart/digest"
@@ -115,21 +126,26 @@ class _Delimiters:
         multipart.alternatives = self.alternatives()
         multipart.is_alternative = headers.media_type == "multipart/alternative"
         multipart.start, multipart.children = start, 0
-        self.open.pop(headers.boundary, None)
-        self.open[headers.boundary] = multipart
+        multipart.boundary = headers.boundary
+        self.open.pop(multipart.boundary, None)
+        self.open[multipart.boundary] = self.innermost = multipart
 
-    def default_type(self) -> str:
-        innermost: _Multipart = next(reversed(self.open.values()))
-        return innermost.default_type
+    @cython.cfunc
+    def leave(self) -> None:
+        self.open.popitem()
+        if self.open:
+            self.innermost = next(reversed(self.open.values()))
 
+    @cython.cfunc
     def alternatives(self) -> Alternatives:
         if not self.open:
             return ()
-        innermost: _Multipart = next(reversed(self.open.values()))
+        innermost = self.innermost
         if innermost.is_alternative and len(innermost.alternatives) < _MOST_ALTERNATIVES:
             return (*innermost.alternatives, (innermost.start, innermost.children))
         return innermost.alternatives
 
+    @cython.cfunc
     def next_part(self, start: cython.long) -> tuple[int, bytes | None, int]:
         """Return the end of the content at `start`, its boundary, and the next header or -1."""
         data = self.data
@@ -153,12 +169,11 @@ class _Delimiters:
             if stop == self.end:
                 stop = max(start, line_feed - (data[line_feed - 1] == ord("\r")))
                 met = None if closes else name
-            while next(reversed(self.open)) != name:
-                self.open.popitem()
+            while self.innermost.boundary != name:
+                self.leave()
             if closes:
-                del self.open[name]
+                self.leave()
                 continue
-            multipart: _Multipart = self.open[name]
-            multipart.children += 1
+            self.innermost.children += 1
             return stop, met, min(self.end, at + 1)
         return stop, met, -1

@@ -22,20 +22,21 @@ from filterd.mail.excerpt import (
     Excerpt,
 )
 from filterd.mail.fields import read_fields
-from filterd.mail.header import Header, read_header, read_message_header
-from filterd.mail.links import Link
+from filterd.mail.find import find
+from filterd.mail.header import Header, read_message_header
+from filterd.mail.links import Link, read_links
 from filterd.mail.marks import wrapped_original
 from filterd.mail.mime import Part, read_parts
 from filterd.mail.sampling import fair_share, sample
 from filterd.mail.scan import Data
+from filterd.mail.utf8 import cut
 
-# What is read: bytes of text parts, and numbers of attachments, links and their hosts.
+# What is read: bytes of text parts, and the number of attachments.
 SOURCE_BUDGET = 4 * 1024 * 1024
 _ATTACHMENTS = 20
-_LINKS = 50
-_HOSTS = 20
 _DEEPEST_MESSAGE = 5
 _TEXT_PART_COST = 20
+_GTUBE = GTUBE.encode()
 
 
 def read_excerpt(data: Data) -> Excerpt:
@@ -53,49 +54,37 @@ class _Reader:
     # The parts to read, each with its format and whether a mail reader shows it.
     readable: list[tuple[Part, Format, bool]]
     decoding_room: cython.long  # for attached messages that are encoded
-    shown: list[str]
-    rest: list[str]
+    shown: list[bytes]
+    rest: list[bytes]
     links: list[Link]
-    markup: str
+    markup: bytes
 
     def __init__(self, budget: Budget) -> None:
         self.budget, self.tricks, self.notes, self.is_gtube = budget, set(), [], False
         self.readable, self.decoding_room = [], SOURCE_BUDGET
-        self.shown, self.rest, self.links, self.markup = [], [], [], ""
+        self.shown, self.rest, self.links, self.markup = [], [], [], b""
 
+    @cython.cfunc
     def read(self, data: Data) -> Excerpt:
         header = read_message_header(data)
-        parts = list(read_parts(data, header, self.budget))
+        parts = read_parts(data, header, self.budget)
         subject, authored, route, lists = read_fields(header, self.budget, self.tricks)
-        if original := wrapped_original(parts):
+        if len(parts) > 1 and (original := wrapped_original(parts)):
             # Anyone can send such a report, so its own text and route still count.
             self.readable.append((parts[0], "plain", False))
             header, parts = self.open_message(original)
             subject, authored, inner_route, lists = read_fields(header, self.budget, self.tricks)
-            route = f"{route}\n{inner_route}".strip()[:ROUTE]
+            route = cut(b"\n".join((route, inner_route)).strip(), ROUTE)
         self.survey(parts, True, 0)
         self.read_texts()
-        whole = "\n".join(self.shown)
-        text = whole[:TEXT]
-        if len(whole) > TEXT:
-            self.rest.insert(0, whole[TEXT:])
+        whole = b"\n".join(self.shown)
+        text: bytes = cut(whole, TEXT)
+        if len(whole) > len(text):
+            self.rest.insert(0, whole[len(text) :])
         text = normalize(text, self.tricks)
-        rest = normalize(sample(self.rest, REST), set()) if self.rest else ""
-        self.is_gtube |= GTUBE in subject
-        sections = {
-            "subject": subject,
-            "text": text,
-            "authored": authored,
-            "route": route,
-            "lists": lists,
-            "notes": self.all_notes(),
-            "markup": self.markup,
-            "rest": rest,
-            "facts": "",
-        }
-        return Excerpt._make(
-            [sections[name].encode("utf-8", "replace") for name in Excerpt._fields]
-        )
+        rest = normalize(sample(self.rest, REST), set()) if self.rest else b""
+        self.is_gtube |= len(subject) >= len(_GTUBE) and _GTUBE in subject
+        return Excerpt(subject, text, authored, route, lists, self.all_notes(), self.markup, rest)
 
     @cython.cfunc
     def survey(self, parts: list[Part], are_shown: cython.bint, depth: cython.long) -> None:
@@ -104,15 +93,17 @@ class _Reader:
         for part in parts:
             if len(parts) > 1 and part.is_blank:
                 continue
-            name = clean(part.headers.filename(self.budget), 4 * FIELD, self.tricks)
+            name: str = part.headers.filename(self.budget)
+            name = name and clean(name, 4 * FIELD, self.tricks).decode()
             kind = format_of(part, name)
             if len(self.notes) < 3 * _ATTACHMENTS:
                 self.note_attachment(part, name)
             if kind:
                 found.append((part, kind))
-        chosen = _chosen_alternatives(found) if len(found) > 1 else {}
-        # Mail readers show attachments after the body.
-        found.sort(key=_is_attachment)
+        chosen: dict[int, int] = {}
+        if len(found) > 1:
+            chosen = _chosen_alternatives(found)
+            found.sort(key=_is_attachment)  # mail readers show attachments after the body
         for part, kind in found:
             is_shown = are_shown and (kind == "calendar" or _is_chosen(part, chosen))
             if kind == "message" and depth < _DEEPEST_MESSAGE:
@@ -136,11 +127,9 @@ class _Reader:
             data, start = part.content(max(self.decoding_room, TEXT)), 0
             end = len(data)
             self.decoding_room -= end
-        if data[start : start + 5] == b"From ":
-            start = max(start, data.find(b"\n", start, min(start + 1000, end)) + 1)
-        header = read_header(data, start, end)
+        header = read_message_header(data, start, end)
         self.budget.spend(_TEXT_PART_COST + len(header.names))
-        return header, list(read_parts(data, header, self.budget, end))
+        return header, read_parts(data, header, self.budget, end)
 
     @cython.cfunc
     def read_texts(self) -> None:
@@ -153,40 +142,43 @@ class _Reader:
             page = read_content(part, kind, limit, self.budget)
             tricks = self.tricks if is_shown else set()
             # Mailboxes quote lines that start with "From ", and not all reversibly.
-            text: str = page.shown
-            if ">" in text and ">From " in text:
-                text = re.sub(">{1,9}+From ", "From ", text)
-            self.is_gtube |= "*" in text and GTUBE in text  # one character is found much faster
-            found = passages(text, tricks)
+            text: bytes = page.text
+            if find(b">From ", text) >= 0:
+                text = re.sub(b">{1,9}+From ", b"From ", text)
+            self.is_gtube |= find(_GTUBE, text) >= 0
+            found: list[bytes] = passages(text, tricks)
             if is_shown:
-                tricks |= page.tricks
+                first = found[0] if found else b""
+                if page.tricks:
+                    tricks |= page.tricks
                 if page.markup and not self.markup:
-                    tags = " ".join(passages(page.markup[: 2 * MARKUP_TAGS], set()))[:MARKUP_TAGS]
-                    self.markup = tags + found[0][: MARKUP - MARKUP_TAGS] if found else tags
-                self.links += page.links_with(found[0] if found else "")
+                    tags = b" ".join(passages(cut(page.markup, 2 * MARKUP_TAGS), set()))
+                    self.markup = cut(tags, MARKUP_TAGS) + cut(first, MARKUP - MARKUP_TAGS)
+                self.links += page.links_with(first)
                 if found:  # what follows a large gap is off the screen
                     self.shown.append(found.pop(0))
             # A plain twin often has the very words of its HTML.
-            self.rest += [passage for passage in found if passage not in self.shown[:1]]
+            for passage in found:
+                if not self.shown or passage != self.shown[0]:
+                    self.rest.append(passage)
             for hidden in page.hidden:
                 self.rest += passages(hidden, set())
 
     @cython.cfunc
-    def all_notes(self) -> str:
-        hosts: list[str] = []
-        for link in list(dict.fromkeys(self.links))[:_LINKS]:
-            hosts += link.hosts()
-            if link.text and link.shows_another_host():
-                self.tricks.add("link-text")
+    def all_notes(self) -> bytes:
+        hosts: list[str] = read_links(self.links, self.tricks) if self.links else []
         if self.budget.left < 0:
             self.tricks.add("too-complex")
         notes = [GTUBE_NOTE] if self.is_gtube else []
-        notes += sorted([f"trick:{trick}" for trick in self.tricks])
-        notes += dict.fromkeys(self.notes)
-        notes += [f"link:{host}" for host in list(dict.fromkeys(hosts))[:_HOSTS]]
-        return " ".join(notes)[:NOTES]
+        if self.tricks:
+            notes += sorted([f"trick:{trick}" for trick in self.tricks])
+        if self.notes:
+            notes += dict.fromkeys(self.notes)
+        notes += [f"link:{host}" for host in hosts]
+        return " ".join(notes)[:NOTES].encode("utf-8", "replace")
 
 
+@cython.cfunc
 def _chosen_alternatives(found: list[tuple[Part, Format]]) -> dict[int, int]:
     """Mail readers show the last alternative that has HTML, or else the last that has text."""
     chosen: dict[int, int] = {}
@@ -197,8 +189,12 @@ def _chosen_alternatives(found: list[tuple[Part, Format]]) -> dict[int, int]:
     return chosen
 
 
+@cython.cfunc
 def _is_chosen(part: Part, chosen: dict[int, int]) -> bool:
-    return all(chosen.get(group, child) == child for group, child in part.alternatives)
+    for group, child in part.alternatives:  # noqa: SIM110
+        if chosen.get(group, child) != child:
+            return False
+    return True
 
 
 def _is_attachment(found: tuple[Part, Format]) -> bool:

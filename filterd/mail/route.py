@@ -4,40 +4,80 @@ import re
 
 import cython
 
-_ADDRESS = re.compile(r"[\[(](?:\d+(?:\.\d+){3}|ipv6:|[\da-f]*:[\da-f]*:)")
-_LOCAL_PROTOCOLS = (" with lmtp", " with imap", " with pop3", " with spamassassin")
-_SMTP = re.compile(r" with (?:microsoft |utf8)?e?smtp")
+from filterd.mail.excerpt import FIELD, ROUTE
+from filterd.mail.utf8 import cut
+
+_ADDRESS = re.compile(rb"[\[(](?:\d+(?:\.\d+){3}|ipv6:|[\da-f]*:[\da-f]*:)")
+_LOOPBACK = (b"[127.0.0.1]", b"[::1]", b"[ipv6:::1]")
+_LOCAL_PROTOCOLS = (b" with lmtp", b" with imap", b" with pop3", b" with spamassassin")
+_SMTP = re.compile(rb" with (?:microsoft |utf8)?e?smtp")
+_DETAILS = (b" id ", b" for ", b" ID ", b" FOR ")
+_VALUE = cython.declare(cython.long, len("received: "))  # where it starts in a line
+_FIELD = cython.declare(cython.long, FIELD)
 
 
-def is_local_hop(hop: str) -> bool:
+def read_route(hops: list[bytes]) -> bytes:
+    """Return the excerpt's section for these lines of a header."""
+    route: list[bytes] = []
+    for hop in hops:
+        if route or not _is_local(cut(hop, _VALUE + 4 * _FIELD).lower()):
+            kept = _without_details(hop if len(hop) < 2 * _FIELD else cut(hop, _VALUE + 2 * _FIELD))
+            route.append(kept if len(kept) < _FIELD else cut(kept, _VALUE + _FIELD))
+    return cut(b"\n".join(route), ROUTE)
+
+
+@cython.cfunc
+def _is_local(hop: bytes) -> cython.bint:
     """Tell a hop inside one host: re-injection after the filter, LMTP delivery, fetchmail.
 
     The client's HELO name stands in the field too. It can add words and addresses that look local,
     but cannot remove the server's own, so all of them must agree.
     """
-    hop = hop.lower()
-    if hop.startswith(("by ", "(")):
+    if hop.startswith((b"by ", b"("), _VALUE):
         return True
-    if "127.0.0.1" in hop or "::1]" in hop:
-        client = hop.rpartition(" by ")[0] or hop
-        others = client.replace("[127.0.0.1]", "").replace("[::1]", "").replace("[ipv6:::1]", "")
-        if others != client and not _ADDRESS.search(others):
+    if _last(b"127.0.0.1", hop, len(hop)) >= 0 or _last(b"::1]", hop, len(hop)) >= 0:
+        by = _last(b" by ", hop, len(hop))
+        others = client = hop[:by] if by > _VALUE else hop
+        for address in _LOOPBACK:
+            others = others.replace(address, b"")
+        if len(others) < len(client) and not _ADDRESS.search(others):
             return True
     for protocol in _LOCAL_PROTOCOLS:
-        if protocol in hop:
-            return not _SMTP.search(hop)
+        if _last(protocol, hop, len(hop)) >= 0:
+            return not _SMTP.search(hop, _VALUE)
     return False
 
 
-def without_details(hop: str) -> str:
+@cython.cfunc
+def _without_details(hop: bytes) -> bytes:
     """Leave out time, queue id and recipient: they tell when mail came, not what it is."""
-    time: cython.long = hop.rfind(";")
-    if time > 0:
-        hop = hop[:time]
-    keyword: str
-    for keyword in (" id ", " for ", " ID ", " FOR "):
-        start: cython.long = hop.rfind(keyword)
+    size: cython.long = len(hop)
+    while size > _VALUE and hop[size - 1] != ord(";"):
+        size -= 1
+    size = size - 1 if size > _VALUE + 1 else len(hop)
+    keyword: bytes
+    for keyword in _DETAILS:
+        start = _last(keyword, hop, size)
         if start >= 0:
-            end: cython.long = hop.find(" ", start + len(keyword))
-            hop = hop[:start] + hop[end:] if end >= 0 else hop[:start]
-    return hop.rstrip()
+            end = start + len(keyword)
+            while end < size and hop[end] != ord(" "):
+                end += 1
+            if end < size:
+                hop = hop[:start] + hop[end:size]
+            size -= end - start
+    while size > _VALUE and hop[size - 1] in b" \t\v\f":
+        size -= 1
+    return hop[:size]
+
+
+@cython.cfunc
+@cython.wraparound(False)
+def _last(word: bytes, hop: bytes, end: cython.long) -> cython.long:
+    """Return where a word last is in the value, before `end`, or -1."""
+    byte: cython.p_const_uchar = hop  # the range is clamped so that the whole word fits
+    last: cython.long = len(word) - 1
+    second, final = word[1], word[last]
+    for at in range(min(end, len(hop)) - len(word), _VALUE - 1, -1):
+        if (byte[at + 1] == second) & (byte[at + last] == final) and hop.startswith(word, at):
+            return at
+    return -1

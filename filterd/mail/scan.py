@@ -23,15 +23,6 @@ def search(pattern: re.Pattern[bytes], data: Data, start: int, end: int) -> re.M
     return pattern.search(data, start, end)
 
 
-def find(word: bytes, data: Data, start: int, end: int) -> int:
-    """Return where `word` first is in data[start:end], or -1."""
-    while (found := data.find(word, start, min(start + WINDOW + len(word), end))) < 0:
-        start += WINDOW
-        if start >= end:
-            break
-    return found
-
-
 def in_pieces(data: Data, start: int = 0) -> Iterator[bytes]:
     return (data[at : at + WINDOW] for at in range(start, len(data), WINDOW))
 

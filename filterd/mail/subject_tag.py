@@ -77,7 +77,7 @@ def _encoded(tag: str, *, is_before_word: bool) -> bytes:
 
 @cache
 def _as_read(tag: str) -> re.Pattern[str]:
-    return re.compile(_as_word(clean(tag, FIELD, set()) or tag))
+    return re.compile(_as_word(clean(tag, FIELD, set()).decode() or tag))
 
 
 def _as_word(tag: str) -> str:

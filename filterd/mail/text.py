@@ -5,7 +5,7 @@ import codecs
 import re
 from functools import lru_cache
 
-import cython  # noqa: F401
+import cython
 import webencodings
 
 from filterd.mail.budget import Budget
@@ -13,9 +13,9 @@ from filterd.mail.budget import Budget
 _ENCODED_WORD = re.compile(r"=\?([\w.:-]{1,40})(?:\*[\w-]{1,20})?\?([bBqQ])\?([^?]*)\?=")
 _BASE64_DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_DIGITS))
-_BASE64_RUN = re.compile(rb"[^=]{2,}")
-_PADDED_SOFT_BREAK = re.compile(rb"=[ \t]++\r?\n")
-_NOT_ASCII = re.compile(rb"[\x1b\x80-\xff]")  # ISO 2022 switches charsets with ESC
+_PADDED_SOFT_BREAK = rb"=[ \t]++\r?\n"
+_NOT_ASCII = rb"[\x1b\x80-\xff]"
+_ESCAPE = 0x1B  # with which ISO 2022 switches charsets
 _DETECTION_SAMPLE = 500
 _DETECTION_COST = 700
 
@@ -65,19 +65,33 @@ def _extends_ascii(charset: str) -> bool:
     return decode(b"+AGE-~{", charset) == "+AGE-~{"  # UTF-16, UTF-7 and HZ do not
 
 
-def decode_mail(data: bytes, charset: str, budget: Budget) -> str:
-    """Decode text from mail. Where no usable charset is declared, it is detected."""
-    if data.isascii() and b"\x1b" not in data and _extends_ascii(charset):
-        return data.decode()
-    if is_usable(charset):
-        return decode(data, charset)
-    return decode(data, _detect(data) if budget.spend(_DETECTION_COST) else "")
+@cython.ccall
+def to_utf8(data: bytes, charset: str, budget: Budget) -> bytes:
+    """Convert text from mail. Where no usable charset is declared, it is detected."""
+    is_ascii = data.isascii()
+    if is_ascii and _ESCAPE not in data and _extends_ascii(charset):
+        return data
+    encoding = _encoding(charset)
+    if not is_ascii and (encoding is None or encoding is webencodings.UTF8) and _is_utf8(data):
+        return data.removeprefix(codecs.BOM_UTF8)
+    if encoding is None:
+        charset = _detect(data) if budget.spend(_DETECTION_COST) else ""
+    return decode(data, charset).encode("utf-8", "replace")  # UTF-7 can hold half a character
+
+
+@cython.cfunc
+def _is_utf8(data: bytes) -> cython.bint:
+    try:
+        data.decode("utf-8")
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _detect(data: bytes) -> str:
     import chardet  # its models take 70 ms to load, and most mail needs none
 
-    first = _NOT_ASCII.search(data)
+    first = re.search(_NOT_ASCII, data)
     sample = data[max(0, first.start() - 100) if first else 0 :]
     era = chardet.EncodingEra.MODERN_WEB
     return chardet.detect(sample, encoding_era=era, max_bytes=_DETECTION_SAMPLE)["encoding"] or ""
@@ -86,40 +100,49 @@ def _detect(data: bytes) -> str:
 def decode_base64(data: bytes) -> bytes:
     """Decode as leniently as mail readers, which skip junk and carry on after padding."""
     digits = data.translate(None, _NOT_BASE64).rstrip(b"=")
-    runs = _BASE64_RUN.findall(digits) if b"=" in digits else [digits]
+    runs: list[bytes] = digits.split(b"=") if ord("=") in digits else [digits]
     return b"".join(
-        [binascii.a2b_base64((run[:-1] if len(run) % 4 == 1 else run) + b"==") for run in runs]
+        [
+            binascii.a2b_base64((run[:-1] if len(run) % 4 == 1 else run) + b"==")
+            for run in runs
+            if run
+        ]
     )
 
 
 def decode_quoted_printable(data: bytes) -> bytes:
     """Transport may have added spaces after the `=` of a soft line break (RFC 2045 6.7)."""
-    return binascii.a2b_qp(_PADDED_SOFT_BREAK.sub(b"=\n", data))
+    byte: cython.p_const_uchar = data  # read from 0 to its end
+    is_padded: cython.char = 0
+    for at in range(1, len(data)):
+        is_padded |= (byte[at - 1] == ord("=")) & ((byte[at] == ord(" ")) | (byte[at] == ord("\t")))
+    return binascii.a2b_qp(re.sub(_PADDED_SOFT_BREAK, b"=\n", data) if is_padded else data)
 
 
 def decode_words(value: str, budget: Budget, charset: str = "") -> str:
     """Decode a header value: encoded words (RFC 2047), and raw bytes that may be in `charset`."""
     if not value.isascii():
-        raw = value.encode(errors="surrogateescape")
-        if raw != value.encode(errors="replace"):  # not UTF-8, which RFC 6532 allows
+        raw = value.encode("utf-8", "surrogateescape")
+        if not _is_utf8(raw):  # which RFC 6532 allows
             is_utf8 = _encoding(charset) is webencodings.UTF8
-            value = decode_mail(raw, "" if is_utf8 else charset, budget)
+            value = to_utf8(raw, "" if is_utf8 else charset, budget).decode()
     if "=?" not in value:
         return value
-    # Senders split a character between two words, so neighbours are decoded together.
-    pieces: list[tuple[str | None, bytearray]] = []
-    at = 0
-    for word in _ENCODED_WORD.finditer(value):
-        between, at = value[at : word.start()], word.end()
-        if between.strip() or not pieces:
-            pieces.append((None, bytearray(between.encode(errors="replace"))))
-        if pieces[-1][0] != word[1]:
-            pieces.append((word[1], bytearray()))
-        raw = word[3].encode(errors="replace")
-        is_base64 = word[2] in "bB"
-        pieces[-1][1].extend(decode_base64(raw) if is_base64 else binascii.a2b_qp(raw, header=True))
-    texts = [decode_mail(bytes(data), label or "utf-8", budget) for label, data in pieces]
-    return "".join(texts) + value[at:]
+    # Between the words is other text, and each is a charset, an encoding and its digits.
+    pieces: list[str] = _ENCODED_WORD.split(value)
+    texts = [pieces[0]]
+    run: list[bytes] = []
+    for at in range(1, len(pieces), 4):
+        raw, after = pieces[at + 2].encode("utf-8", "replace"), pieces[at + 3]
+        run.append(decode_base64(raw) if pieces[at + 1] in "bB" else binascii.a2b_qp(raw, True))
+        is_joined = at + 4 < len(pieces) and not after.strip()
+        # Senders split a character between two words, so neighbours are decoded together.
+        if not is_joined or pieces[at + 4] != pieces[at]:
+            texts.append(to_utf8(b"".join(run), pieces[at], budget).decode())
+            run = []
+        if not is_joined:
+            texts.append(after)
+    return "".join(texts)
 
 
 def printable(text: str) -> str:

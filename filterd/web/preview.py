@@ -151,7 +151,7 @@ class Shown:
             return read_page(self._markup[:_SHOWN], self._budget)
         except Exception as error:  # or `dev` would refuse the message, for want of its text
             log.failure("html-unreadable", error)
-            return Page(self._markup[:_SHOWN])
+            return Page(self._markup[:_SHOWN].encode())
 
     def _parts(self, kind: Format) -> list[Part]:
         return [part for part in self._bodies if part.headers.media_type == f"text/{kind}"]
@@ -165,7 +165,7 @@ class Shown:
             if left > 0:
                 texts.append(source_of(part, kind, left, self._budget))
                 left -= part.end - part.start
-        return "\n".join(texts).encode(errors="replace").decode()  # UTF-7 can hold half a character
+        return "\n".join(texts)
 
     def _name_of_message(self, part: Part) -> str:
         if not part.headers.is_message:

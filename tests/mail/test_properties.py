@@ -40,7 +40,7 @@ def test_header_edits_change_nothing_else(fields, body, window):
 def test_squeezing_agrees_with_split_and_join(piece, times, limit):
     text = "a".join([piece] * times)
     expected = " ".join(text.replace("\u200b", "").split())[:limit]
-    assert clean(text, limit, set()) == expected
+    assert clean(text, limit, set()) == expected.encode()
 
 
 @settings(max_examples=300)

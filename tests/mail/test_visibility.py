@@ -61,7 +61,7 @@ PAGES = [
 @pytest.mark.parametrize("html", PAGES)
 def test_text_is_parted_as_a_browser_would(html):
     page = read_page(html, Budget(len(html)))
-    hidden = " ".join(page.hidden)
+    hidden = b" ".join(page.hidden).decode()
     assert ("SHOWN" in page.shown, "HIDDEN" in page.shown) == (True, False)
     assert ("SHOWN" in hidden, "HIDDEN" in hidden) == (False, True)
 

@@ -15,7 +15,7 @@ from filterd.mail.html.selectors import Place
 from filterd.mail.html.style import Style
 from filterd.mail.html.tags import Tag, decode_entities
 from filterd.mail.html.tree import Document, Element
-from filterd.mail.links import LONGEST_LINK, MOST_LINKS, Link, links_in_text
+from filterd.mail.links import LONGEST_LINK, MOST_LINKS, Link, links_in_utf8
 
 # The browser's own style sheet (HTML standard, section 15).
 _DISPLAYS = cython.declare(
@@ -51,16 +51,22 @@ _LONGEST_PREHEADER = 200
 
 
 class Page(msgspec.Struct, frozen=True):
-    shown: str
-    hidden: Sequence[str] = ()
+    """Its texts are UTF-8."""
+
+    text: bytes  # that is shown
+    hidden: Sequence[bytes] = ()
     links: Sequence[Link] = ()  # of elements; those in the text are not among them
     images: Sequence[Link] = ()
-    markup: str = ""
+    markup: bytes = b""
     tricks: frozenset[str] = frozenset()
 
-    def links_with(self, text: str) -> list[Link]:
+    @property
+    def shown(self) -> str:
+        return self.text.decode()
+
+    def links_with(self, text: bytes) -> list[Link]:
         """Return the links of the elements, of this shown text, and of the images."""
-        written: list[Link] = links_in_text(text)
+        written: list[Link] = links_in_utf8(text)
         if written and self.links:  # an address that is the text of a link is not where it goes
             labels = {link.text.removeprefix("http://") for link in self.links}
             written = [link for link in written if link.url.removeprefix("http://") not in labels]
@@ -82,11 +88,14 @@ def read_page(html: str, budget: Budget) -> Page:
     # Some mail readers show these, and others do not.
     others = [*document.for_outlook, " ".join(dict.fromkeys(walk.labels)), *walk.cascade.contents]
     return Page(
-        "".join([*walk.shown, " ", leftover]),
-        hidden + [decode_entities(text, budget, set()) for text in others if text],
+        "".join([*walk.shown, " ", leftover]).encode(errors="replace"),
+        [
+            x.encode(errors="replace")
+            for x in hidden + [decode_entities(text, budget, set()) for text in others if text]
+        ],
         walk.links,
         walk.images,
-        "".join(document.sources),
+        "".join(document.sources).encode(errors="replace"),
         frozenset(tricks),
     )
 
