@@ -50,6 +50,7 @@ class Mailing:
         self._sender = settings.digest.sender
         self._report = report
         self._none_since = min(today_at(0), time.time() - _LEAST_GAP_SECONDS)
+        self._last_sent: tuple[str, list[str]] | None = None  # a recipient, and the mail listed
 
     def due(self, held_before: float) -> list[str]:
         """Return who has new mail from before this time, and has had no digest today."""
@@ -66,8 +67,13 @@ class Mailing:
 
     def send(self, recipients: Collection[str], stop: threading.Event | None = None) -> None:
         """If the next hop or the database fails, raise; the rest are then still due."""
-        if recipients:
-            asyncio.run(self._send_all(list(recipients)[::-1], stop or threading.Event()))
+        try:
+            if recipients:
+                asyncio.run(self._send_all(list(recipients)[::-1], stop or threading.Event()))
+        finally:
+            if self._last_sent:
+                with self._store.database.transaction():
+                    self._store.quarantine.held_for.set_announced(*self._last_sent)
 
     async def _send_all(self, left: list[str], stop: threading.Event) -> None:
         """The loop is this run's own, so it may wait for the database."""
@@ -87,15 +93,19 @@ class Mailing:
         """Return whether the connection is fit for another.
 
         The claim comes first, so that no fault leads to a second digest. Mail counts as announced
-        last, so that after a fault the next day's digest lists it.
+        last, so that after a fault the next day's digest lists it. That shares the transaction
+        of the next claim, since each commit waits for the disk.
         """
         digests, quarantine = self._store.digests, self._store.quarantine
         with self._store.database.transaction():
+            if self._last_sent:
+                quarantine.held_for.set_announced(*self._last_sent)
             ids = quarantine.held_for.ids(recipient, only_new=True)
             last = digests.claim(recipient, self._none_since) if ids else None
-            if last is None:
-                return True
             items = [Item.of(held) for held in quarantine.get_all(ids[:MOST_LISTED])]
+        self._last_sent = None
+        if last is None:
+            return True
         is_sent = False
         try:
             data = compose(self._settings, key, recipient, items, len(ids))
@@ -106,7 +116,7 @@ class Mailing:
                 digests.give_back(recipient, last)
         self._report(Result(recipient, len(ids), reply))
         if is_sent:
-            quarantine.held_for.announced(recipient, ids)
+            self._last_sent = recipient, ids
         return is_sent and connection.is_usable
 
     async def _transact(self, connection: Connection, recipient: str, data: bytes) -> Reply:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from filterd.store.database import Database, marks
 from filterd.store.held import addresses, recipient_name
 
+_AT_ONCE = 1000
 _LONGEST_ADDRESS = 320  # RFC 5321, section 4.5.3.1; an index has no room for any length
 _JOINED = "FROM held_for JOIN messages USING (id) WHERE is_held = 1"
 # Text that looks like ham means little if its sender is blocked or forged.
@@ -47,9 +48,12 @@ class HeldFor:
         query = f"SELECT DISTINCT recipient {_JOINED} AND is_announced = 0 AND received < ?"
         return sorted(recipient for (recipient,) in self._db.query(query, before))
 
-    def announced(self, recipient: str, ids: Sequence[str]) -> None:
-        with self._db.transaction():
-            self._db.run_many(
-                "UPDATE held_for SET is_announced = 1 WHERE id = ? AND recipient = ?",
-                [(message_id, recipient) for message_id in ids],
+    def set_announced(self, recipient: str, ids: Sequence[str]) -> None:
+        """Call in a transaction."""
+        for start in range(0, len(ids), _AT_ONCE):
+            page = ids[start : start + _AT_ONCE]
+            self._db.run(
+                "UPDATE held_for SET is_announced = 1"
+                f" WHERE recipient = ? AND id IN ({marks(page)})",
+                *(recipient, *page),
             )
