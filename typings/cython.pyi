@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import Callable
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, TypeAlias, TypeVar, overload
 
 _T = TypeVar("_T")
 _Item = TypeVar("_Item")
@@ -13,6 +13,7 @@ compiled: bool
 long: TypeAlias = builtins.int
 ulong: TypeAlias = builtins.int
 char: TypeAlias = builtins.int
+int: TypeAlias = builtins.int  # 32 bits
 double: TypeAlias = builtins.float
 bint: TypeAlias = builtins.bool
 
@@ -27,10 +28,15 @@ class _ItemType(Generic[_Item]):
 
 uchar: _ItemType[builtins.int]
 uint: _ItemType[builtins.int]
+longlong: _ItemType[builtins.int]
 ulonglong: _ItemType[builtins.int]
 float: _ItemType[builtins.float]
 
+@overload
 def declare(kind: type[_T], value: object = ..., *, visibility: str = ...) -> _T: ...
+@overload
+def declare(kind: str, value: _T) -> _T: ...
+def cast(kind: type[_T], value: object) -> _T: ...
 def cfunc(function: _T) -> _T: ...
 def ccall(function: _T) -> _T: ...
 def inline(function: _T) -> _T: ...

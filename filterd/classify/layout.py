@@ -8,7 +8,7 @@ LABELS: tuple[Label, Label] = ("ham", "spam")
 CLASSIFIERS: tuple[Classifier, ...] = get_args(Classifier)
 
 # Raise this with any change to tokens, layout or learning: tables are then derived afresh.
-TOKENIZER_VERSION = 3
+TOKENIZER_VERSION = 4
 
 
 class View(NamedTuple):
@@ -47,9 +47,7 @@ FIRST_SLOTS = tuple(sum(1 << view.bits for view in VIEWS[:n]) for n in range(len
 SLOTS = sum(1 << view.bits for view in VIEWS)
 WORD_SLOTS = 1 << VIEWS[WORDS].bits
 
-# The columns of a slot, each a float32. Counts are of messages, and a label is its own column.
-HAM, SPAM, WEIGHT, CERTAINTY = range(4)
-COLUMNS = 4
+HAM, SPAM = range(len(LABELS))
 
 
 class Totals(NamedTuple):

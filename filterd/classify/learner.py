@@ -2,24 +2,26 @@
 """The ensemble's learners: one diagonal AROW (Crammer, Kulesza and Dredze, 2009) a view.
 
 Every host must derive the same table, compiled or not. So all arithmetic is in doubles, in a fixed
-order, and only what is stored is rounded to float32.
+order, and only what is stored is rounded.
+
+Indexes go unchecked: the tokenizer's slots are within the table, and `Table.gather` checks that
+they fit the scratch space.
 """
 
 from __future__ import annotations
 
+import threading
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import sqrt
-from typing import TypeAlias
 
 import cython
 
-from filterd.classify import calibration, layout
-from filterd.classify.layout import PHRASES, VIEWS, Totals
+from filterd.classify import calibration
+from filterd.classify.layout import HAM, PHRASES, SLOTS, VIEWS, Totals
+from filterd.classify.memory import floats, integers
+from filterd.classify.table import Table
 from filterd.classify.tokens import Tokens
-
-Table: TypeAlias = "memoryview[float]"  # layout.COLUMNS values a slot
-Slots: TypeAlias = "memoryview[int]"
 
 # A view learns when its margin is under this, and then aims well past it. Aiming at the margin
 # itself makes more errors, and a fixed overshoot is unstable under wrong labels.
@@ -34,33 +36,49 @@ _COMMONNESS = cython.declare(cython.double, 3.0)
 _UNSEEN_MESSAGES = cython.declare(cython.double, 0.5)  # pull a rare token's lean toward zero
 _UNSEEN_TOKENS = cython.declare(cython.double, 5)  # and the means over a short message
 
-_COLUMNS = cython.declare(cython.long, layout.COLUMNS)
-_HAM = cython.declare(cython.long, layout.HAM)
-_SPAM = cython.declare(cython.long, layout.SPAM)
-_WEIGHT = cython.declare(cython.long, layout.WEIGHT)
-_CERTAINTY = cython.declare(cython.long, layout.CERTAINTY)
+# From its low end, a row has 20 bits for the number of ham lessons with the token, 20 for the spam
+# lessons, and 24 for the token's weight, in steps. Each stops at the end of its range.
+_MOST_COUNTED = cython.declare(cython.long, (1 << 20) - 1)
+_MOST_STEPS = cython.declare(cython.long, (1 << 23) - 1)
+_ONE_SPAM = cython.declare(cython.long, 1 << 20)
+_ONE_STEP = cython.declare(cython.long, 1 << 40)
+_WEIGHT_STEP = cython.declare(cython.double, 2.0**-17)
+
+# Scratch space with an item for each token of one message, for whoever holds the lock.
+_LOCK = threading.Lock()
+_GATHERED = integers("q", SLOTS)
+_ROWS = cython.declare(cython.longlong[::1], _GATHERED)
+_VALUES = cython.declare("double[::1]", floats("d", SLOTS))
+_LEANS = cython.declare("double[::1]", floats("d", SLOTS))
+_SPARE = cython.declare("double[::1]", floats("d", SLOTS))
 
 
 @cython.final
 @cython.cclass
 class _View:
-    """One view's learner. Its methods take the slots of a message's tokens in that view."""
+    """One view's learner. It works on the gathered rows from `start` to `end`."""
 
-    table = cython.declare(cython.float[::1])
     number: cython.long
+    is_learning: cython.bint
     weight: cython.double
     lean_weight: cython.double
     spam_only_weight: cython.double
-    is_learning: cython.bint
     # In a lean, both classes count at the size of the smaller, as in `robinson`.
     per_ham: cython.double
     per_spam: cython.double
     ham_share: cython.double  # what one message adds to a token's commonness
     spam_share: cython.double
+    # What `sum_up` found.
+    start: cython.long
+    end: cython.long
+    scale: cython.double  # to unit length
+    per_token: cython.double
+    margin: cython.double
 
-    def __init__(self, table: Table, number: int, seen: Totals) -> None:
-        view, trust = VIEWS[number], calibration.trust(seen)
-        self.table, self.number, self.is_learning = table, number, view.weight > 0
+    def __init__(self, number: int, seen: Totals) -> None:
+        view = VIEWS[number]
+        trust: cython.double = calibration.trust(seen)
+        self.number, self.is_learning = number, view.weight > 0
         self.weight = trust * view.weight
         self.lean_weight = trust * view.lean_weight
         self.spam_only_weight = trust * view.spam_only_weight
@@ -70,85 +88,50 @@ class _View:
         self.ham_share, self.spam_share = _COMMONNESS / (hams + 2), _COMMONNESS / (spams + 2)
 
     @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def lean(self, row: cython.long) -> cython.double:
-        """Return Robinson's f for a slot, stretched from -1 (only in ham) to 1 (only in spam)."""
-        good = self.table[row + _HAM] * self.per_ham
-        bad = self.table[row + _SPAM] * self.per_spam
-        return (bad - good) / (bad + good + _UNSEEN_MESSAGES)
+    def weigh(self, start: cython.long, end: cython.long) -> None:
+        """Find the leans and the values. With no sums and no branches, this loop is vectorized."""
+        per_ham, per_spam = self.per_ham, self.per_spam
+        ham_share, spam_share = self.ham_share, self.spam_share
+        base, unseen = _BASE_VALUE, _UNSEEN_MESSAGES
+        for index in range(start, end):
+            ham, spam = _ham_of(_ROWS[index]), _spam_of(_ROWS[index])
+            good, bad = ham * per_ham, spam * per_spam
+            # This is Robinson's f, stretched from -1 (only in ham) to 1 (only in spam).
+            lean = (bad - good) / (bad + good + unseen)
+            _LEANS[index] = lean
+            _VALUES[index] = (base + lean * lean) / (1 + ham * ham_share + spam * spam_share)
 
     @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def value(self, row: cython.long, lean: cython.double) -> cython.double:
-        in_ham = self.table[row + _HAM] * self.ham_share
-        in_spam = self.table[row + _SPAM] * self.spam_share
-        return (_BASE_VALUE + lean * lean) / (1 + in_ham + in_spam)
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def counted(self, row: cython.long, lean: cython.double) -> cython.double:
-        """Return what a token's counts say. Spam-only tokens find near-copies of reported spam."""
-        is_spam_only: cython.long = (self.table[row + _HAM] <= 0) & (self.table[row + _SPAM] > 0)
-        return self.lean_weight * lean * abs(lean) + self.spam_only_weight * is_spam_only
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def pull(
-        self, slot: cython.long, per_margin: cython.double, per_count: cython.double
-    ) -> cython.double:
-        row = slot * _COLUMNS
-        lean = self.lean(row)
-        margin = self.value(row, lean) * self.table[row + _WEIGHT]
-        return per_margin * margin + per_count * self.counted(row, lean)
-
-    @cython.cfunc
-    @cython.locals(slots=cython.uint[::1])
-    def sum_up(self, slots: Slots) -> tuple[cython.double, cython.double, cython.double]:
-        """Return the scale to unit length, the learner's margin, and the mean of `counted`."""
+    def sum_up(self, start: cython.long, end: cython.long) -> cython.double:
+        """Weigh the view's tokens of a message, and return its part of the ensemble's sum."""
+        self.weigh(start, end)
         length: cython.double = 1e-9
-        margin: cython.double = 0
-        counted: cython.double = 0
-        for index in range(len(slots)):
-            row = slots[index] * _COLUMNS
-            lean = self.lean(row)
-            value = self.value(row, lean)
-            length += value * value
-            margin += value * self.table[row + _WEIGHT]
-            counted += self.counted(row, lean)
-        scale: cython.double = 1 / sqrt(length)
-        return scale, margin * scale, counted / (len(slots) + _UNSEEN_TOKENS)
+        pull: cython.double = 0
+        lean: cython.double = 0
+        spam_only: cython.long = 0
+        for index in range(start, end):
+            length += _VALUES[index] * _VALUES[index]
+            pull += _pull(index)
+            lean += _squared_lean(index)
+            spam_only += _is_spam_only(index)
+        self.start, self.end, self.scale = start, end, 1 / sqrt(length)
+        self.per_token = 1 / (end - start + _UNSEEN_TOKENS)
+        self.margin = pull * _WEIGHT_STEP * self.scale
+        return self.part(pull, lean, spam_only)
 
     @cython.cfunc
-    @cython.locals(slots=cython.uint[::1])
-    def factors(self, slots: Slots) -> tuple[cython.double, cython.double]:
-        """Return the arguments with which `pull` gives a token's share of the sum."""
-        scale, _, _ = self.sum_up(slots)
-        return self.weight * scale, 1 / (len(slots) + _UNSEEN_TOKENS)
+    @cython.inline
+    @cython.exceptval(check=False)
+    def share(self, index: cython.long) -> cython.double:
+        """After `sum_up`, return one token's part of the sum."""
+        return self.part(_pull(index), _squared_lean(index), _is_spam_only(index))
 
     @cython.cfunc
-    @cython.locals(slots=cython.uint[::1])
-    def update(self, slots: Slots, sign: cython.double, wanted: cython.double) -> None:
-        scale, margin, _ = self.sum_up(slots)
-        if sign * margin >= wanted:
-            return
-        distance = sign * max(_AIM, wanted) - margin
-        variance: cython.double = 0
-        for index in range(len(slots)):
-            row = slots[index] * _COLUMNS
-            value = self.value(row, self.lean(row)) * scale
-            certainty: cython.double = self.table[row + _CERTAINTY]
-            variance += (1 - certainty) * value * value
-        gain = 1 / (variance + _REGULARISER)
-        for index in range(len(slots)):
-            row = slots[index] * _COLUMNS
-            certainty = self.table[row + _CERTAINTY]
-            move = (1 - certainty) * self.value(row, self.lean(row)) * scale
-            self.table[row + _WEIGHT] = self.table[row + _WEIGHT] + distance * gain * move
-            self.table[row + _CERTAINTY] = certainty + gain * move * move
+    @cython.inline
+    @cython.exceptval(check=False)
+    def part(self, pull: cython.double, lean: cython.double, only: cython.long) -> cython.double:
+        counted = self.lean_weight * lean + self.spam_only_weight * only
+        return self.weight * _WEIGHT_STEP * self.scale * pull + self.per_token * counted
 
 
 @cython.final
@@ -156,75 +139,66 @@ class _View:
 class Learner:
     """Reads and updates a table, in the views for which `seen` says how much they have counted."""
 
-    table = cython.declare(cython.float[::1])
-    views: dict[int, _View]
-    fetched: cython.double  # kept only so that the compiler keeps the reads
+    table: Table
+    views: list[_View]
+    written: array[int] | None  # each slot that is written is added to it
 
-    def __init__(self, table: Table, seen: Mapping[int, Totals]) -> None:
-        if len(table) != layout.SLOTS * _COLUMNS:  # with this, every token's slot is in range
-            raise ValueError("not a token table")
-        self.table = table
-        self.views = {number: _View(table, number, totals) for number, totals in seen.items()}
+    def __init__(
+        self, table: Table, seen: dict[int, Totals], written: array[int] | None = None
+    ) -> None:
+        self.table, self.written = table, written
+        self.views = [_View(number, totals) for number, totals in seen.items()]
 
     def margins(self, tokens: Tokens) -> list[float]:
         """Return each view's part of the sum."""
-        slots = cython.declare(cython.uint[::1], tokens.slots)
-        self.fetch(slots)
-        margins = []
-        view: _View
-        for view in self.views.values():
-            _, margin, counted = view.sum_up(_of_view(slots, tokens.bounds, view.number))
-            margins.append(view.weight * margin + counted)
-        return margins
+        with _LOCK:
+            return self.sum_up(tokens)
 
     def shares(self, tokens: Tokens) -> list[float]:
         """Split the sum among the tokens."""
         shares = []
         view: _View
-        for view in self.views.values():
-            own = cython.declare(cython.uint[::1], tokens.of_view(view.number))
-            per_margin, per_count = view.factors(own)
-            for index in range(len(own)):
-                shares.append(view.pull(own[index], per_margin, per_count))
+        with _LOCK:
+            self.sum_up(tokens)
+            for view in self.views:
+                for index in range(view.start, view.end):
+                    shares.append(view.share(index))
         return shares
 
     def strongest(self, tokens: Tokens, number: int, most: cython.long) -> dict[int, float]:
         """Return the slots of one view with the largest shares, and those shares."""
         view: _View = self.views[number]
-        slots = cython.declare(cython.uint[::1], tokens.of_view(number))
-        per_margin, per_count = view.factors(slots)
+        slots = tokens.of_view(number)
         # An insertion sort, in which few tokens get past the weakest of those chosen so far.
         sizes = cython.declare(cython.float[::1], array("f", bytes(4 * most)))
         chosen = cython.declare(cython.uint[::1], array("I", bytes(4 * most)))
-        for index in range(len(slots)):
-            size: cython.double = abs(view.pull(slots[index], per_margin, per_count))
-            at: cython.long = most - 1
-            if size > sizes[at]:
-                while at and size > sizes[at - 1]:
-                    sizes[at], chosen[at] = sizes[at - 1], chosen[at - 1]
-                    at -= 1
-                sizes[at], chosen[at] = size, slots[index]
-        shares = {}
-        for at in range(most):
-            if sizes[at]:
-                shares[chosen[at]] = view.pull(chosen[at], per_margin, per_count)
-        return shares
+        with _LOCK:
+            self.table.gather(slots, _GATHERED)
+            view.sum_up(0, len(slots))
+            for index in range(view.end):
+                size: cython.double = abs(view.share(index))
+                at: cython.long = most - 1
+                if size > sizes[at]:
+                    while at and size > sizes[at - 1]:
+                        sizes[at], chosen[at] = sizes[at - 1], chosen[at - 1]
+                        at -= 1
+                    sizes[at], chosen[at] = size, index
+            shares = {}
+            for at in range(most):
+                if sizes[at]:
+                    shares[slots[chosen[at]]] = view.share(chosen[at])
+            return shares
 
-    def update(self, tokens: Tokens, sign: cython.double, wanted: cython.double) -> None:
-        """Step toward spam (sign 1) or ham (-1) in each view whose margin is under `wanted`."""
-        slots = cython.declare(cython.uint[::1], tokens.slots)
-        self.fetch(slots)
-        view: _View
-        for view in self.views.values():
-            if view.is_learning:
-                view.update(_of_view(slots, tokens.bounds, view.number), sign, wanted)
-
-    def count(self, tokens: Tokens, label: cython.long, change: cython.double) -> None:
-        slots = cython.declare(cython.uint[::1], tokens.slots)
-        for number in self.views:
-            own = cython.declare(cython.uint[::1], _of_view(slots, tokens.bounds, number))
-            for index in range(len(own)):
-                self.table[own[index] * _COLUMNS + label] += change
+    def counts(self, slots: Sequence[int]) -> tuple[list[float], list[float]]:
+        """Return how many ham lessons and how many spam lessons had each token."""
+        ham: list[float] = []
+        spam: list[float] = []
+        with _LOCK:
+            self.table.gather(slots, _GATHERED)
+            for index in range(len(slots)):
+                ham.append(_ham_of(_ROWS[index]))
+                spam.append(_spam_of(_ROWS[index]))
+        return ham, spam
 
     def best_run(self, phrases: Sequence[int]) -> tuple[float, int, int]:
         """Find the run of words that pulls hardest toward spam, by Kadane's algorithm.
@@ -232,36 +206,140 @@ class Learner:
         Each word has two slots in `phrases`. Return the run's pull, first word and end.
         """
         view: _View = self.views[PHRASES]
-        slots = cython.declare(cython.uint[::1], phrases)
-        self.fetch(slots)
+        size: cython.long = len(phrases)
         best: cython.double = 0
         total: cython.double = 0
-        start = best_start = best_end = 0
-        for word in range(len(slots) // 2):
-            for index in range(2 * word, 2 * word + 2):
-                row = slots[index] * _COLUMNS
-                lean = view.lean(row)
-                total += view.value(row, lean) * self.table[row + _WEIGHT] + lean * abs(lean)
-            if total <= 0:
-                total, start = 0, word + 1
-            elif total > best:
-                best, best_start, best_end = total, start, word + 1
-        return best, best_start, best_end
+        end: cython.long = 0
+        with _LOCK:
+            self.table.gather(phrases, _GATHERED)
+            view.weigh(0, size)
+            for word in range(size // 2):
+                pull = (_pull(2 * word) + _pull(2 * word + 1)) * _WEIGHT_STEP
+                total += pull + _squared_lean(2 * word) + _squared_lean(2 * word + 1)
+                total = (total + abs(total)) * 0.5  # at least 0, without a branch
+                _SPARE[word] = total
+                if total > best:
+                    best, end = total, word + 1
+            start = end
+            while start and _SPARE[start - 1] > 0:
+                start -= 1
+        return best, start, end
+
+    def update(self, tokens: Tokens, sign: cython.double, wanted: cython.double) -> list[float]:
+        """Step toward spam (sign 1) or ham (-1) in each view whose margin is under `wanted`.
+
+        Return the `margins` from before.
+        """
+        view: _View
+        with _LOCK:
+            before = self.sum_up(tokens)
+            for view in self.views:
+                if view.is_learning and sign * view.margin < wanted:
+                    self.step(view, tokens.slots, sign * max(_AIM, wanted) - view.margin)
+        return before
+
+    def count(self, tokens: Tokens, label: int, change: cython.long) -> None:
+        slots = cython.declare(cython.uint[::1], tokens.slots)
+        rows = cython.declare(cython.longlong[::1], self.writable_rows())
+        one: cython.long = 1 if label == HAM else _ONE_SPAM
+        most = _MOST_COUNTED * one
+        last = most if change > 0 else 0
+        view: _View
+        for view in self.views:
+            start: cython.long = tokens.bounds[view.number]
+            end: cython.long = tokens.bounds[view.number + 1]
+            for index in range(start, end):
+                if rows[slots[index]] & most != last:
+                    rows[slots[index]] += change * one
+            self.note_written(tokens.slots, start, end)
 
     @cython.cfunc
-    @cython.locals(slots=cython.uint[::1])
-    def fetch(self, slots: Slots) -> None:
-        """Bring the rows into the cache. A loop this small keeps many reads in flight at once."""
-        total: cython.double = 0
-        for index in range(len(slots)):
-            total += self.table[slots[index] * _COLUMNS]
-        self.fetched = total
+    def sum_up(self, tokens: Tokens) -> list[float]:
+        self.table.gather(tokens.slots, _GATHERED)
+        bounds: list[int] = tokens.bounds
+        margins = []
+        view: _View
+        for view in self.views:
+            margins.append(view.sum_up(bounds[view.number], bounds[view.number + 1]))
+        return margins
+
+    @cython.cfunc
+    def step(self, view: _View, all_slots: array[int], distance: cython.double) -> None:
+        """After `sum_up`, move a view's margin by nearly that distance."""
+        slots = cython.declare(cython.uint[::1], all_slots)
+        rows = cython.declare(cython.longlong[::1], self.writable_rows())
+        certainties = cython.declare(cython.float[::1], self.table.certainties)
+        start, end, scale = view.start, view.end, view.scale
+        for index in range(start, end):
+            _SPARE[index] = certainties[slots[index]]
+        variance: cython.double = 0
+        for index in range(start, end):
+            value = _VALUES[index] * scale
+            variance += (1 - _SPARE[index]) * value * value
+        gain = 1 / (variance + _REGULARISER)
+        steps_a_move = distance * gain / _WEIGHT_STEP
+        most, one_step = _MOST_STEPS, _ONE_STEP
+        for index in range(start, end):
+            move = (1 - _SPARE[index]) * (_VALUES[index] * scale)
+            certainties[slots[index]] = _SPARE[index] + gain * move * move
+            row: cython.long = _ROWS[index]
+            # Cutting off the fraction rounds to the nearest step while the number is positive.
+            lifted = cython.cast(cython.long, _steps_of(row) + steps_a_move * move + (most + 0.5))
+            steps = min(max(lifted - most, -most), most)
+            rows[slots[index]] = steps * one_step | row & one_step - 1
+        self.note_written(all_slots, start, end)
+
+    @cython.cfunc
+    def writable_rows(self) -> memoryview[int]:
+        if self.table.changes:
+            raise TypeError("this table is shared, so only a copy of it can learn")
+        return self.table.rows
+
+    @cython.cfunc
+    def note_written(self, slots: array[int], start: cython.long, end: cython.long) -> None:
+        if self.written is not None:
+            self.written.extend(slots[start:end])
 
 
 @cython.cfunc
-@cython.locals(slots=cython.uint[::1])
-@cython.returns(cython.uint[::1])
-def _of_view(slots: Slots, bounds: list[int], number: cython.long) -> Slots:
-    start: cython.long = bounds[number]
-    end: cython.long = bounds[number + 1]
-    return slots[start:end]
+@cython.inline
+@cython.exceptval(check=False)
+def _pull(index: cython.long) -> cython.double:
+    """Return a token's value times its weight in steps."""
+    return _VALUES[index] * _steps_of(_ROWS[index])
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _squared_lean(index: cython.long) -> cython.double:
+    return _LEANS[index] * abs(_LEANS[index])
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_spam_only(index: cython.long) -> cython.long:
+    """Tokens that only spam has had find near-copies of reported spam."""
+    return (_ham_of(_ROWS[index]) == 0) & (_spam_of(_ROWS[index]) > 0)
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _ham_of(row: cython.long) -> cython.int:
+    return row & 0xFFFFF
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _spam_of(row: cython.long) -> cython.int:
+    return row >> 20 & 0xFFFFF
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _steps_of(row: cython.long) -> cython.int:
+    return row >> 40

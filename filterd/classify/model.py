@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import math
-import mmap
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from filterd.classify import naive_bayes, robinson, starter
 from filterd.classify.calibration import Calibration
 from filterd.classify.layout import (
-    COLUMNS,
     FACTS,
     HAM,
     LABELS,
     PHRASES,
-    SLOTS,
     SPAM,
     VIEWS,
     WORD_SLOTS,
@@ -25,9 +22,11 @@ from filterd.classify.layout import (
     Classifier,
     Totals,
 )
-from filterd.classify.learner import USUAL_MARGIN, Learner, Table
+from filterd.classify.learner import USUAL_MARGIN, Learner
+from filterd.classify.memory import floats
 from filterd.classify.standing import Standing, standing_of
 from filterd.classify.stretch import CONCLUSIVE, penalty, spammiest_stretch
+from filterd.classify.table import Table
 from filterd.classify.terms import TermCounts
 from filterd.classify.tokens import Tokens, tokenize, word_slot
 from filterd.mail.excerpt import Excerpt
@@ -70,28 +69,21 @@ class Score(NamedTuple):
     tokens: Tokens | None = None  # from which the margins came
 
 
-def empty_table(size: int) -> Table:
-    """Zeros that take memory only where they are written."""
-    memory = mmap.mmap(-1, 4 * size, mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):  # large pages make scattered reads faster, on Linux
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(memory).cast("f")
-
-
 class Model:
     def __init__(
         self,
         learned: tuple[Table, Taught] | None = None,
-        imported_table: Table | None = None,
+        imported_table: memoryview[float] | None = None,
         imported: Totals = _NOTHING,
+        written: array[int] | None = None,
     ) -> None:
-        """Without `learned`, it knows the starter set alone."""
+        """Without `learned`, it knows the starter set alone. Learning adds slots to `written`."""
         self.table, taught = learned or _learn_starter_set()
         # Counts from other filters cover words alone, so they are kept apart from the lessons'.
         self.imported_table = (
-            empty_table(2 * WORD_SLOTS) if imported_table is None else imported_table
+            floats("f", 2 * WORD_SLOTS) if imported_table is None else imported_table
         )
-        self.imported = imported
+        self.imported, self.written = imported, written
         self._take(taught)
 
     @property
@@ -108,11 +100,9 @@ class Model:
             self._standings[classifier] = standing_of(classifier, self.totals, *record)
         return self._standings[classifier]
 
-    def copy(self) -> Model:
+    def copy(self, written: array[int] | None = None) -> Model:
         """Return a model that can learn while this one is in use."""
-        table = empty_table(len(self.table))
-        table[:] = self.table
-        return Model((table, self.taught), self.imported_table, self.imported)
+        return Model((self.table.copy(), self.taught), self.imported_table, self.imported, written)
 
     def score(self, excerpt: Excerpt, classifier: Classifier) -> Score:
         tokens = tokenize(excerpt)
@@ -121,7 +111,9 @@ class Model:
         if classifier == "naive-bayes":
             return Score(sum(naive_bayes.pulls(*self._word_counts(tokens))))
         whole = self._ensemble(tokens)
-        if whole.log_odds < CONCLUSIVE and (stretch := spammiest_stretch(self.learner, excerpt)):
+        if whole.log_odds < CONCLUSIVE and (
+            stretch := spammiest_stretch(self.learner, excerpt, tokens)
+        ):
             part = self._ensemble(tokenize(stretch))
             log_odds = part.log_odds - penalty(stretch, self.lessons)
             if log_odds >= CONCLUSIVE:
@@ -151,15 +143,14 @@ class Model:
     def learn(self, excerpt: Excerpt, label: int, rehearsed: Excerpt | None) -> None:
         """Learn a message, and go over an earlier one of the other class."""
         tokens, sign = tokenize(excerpt), _sign(label)
-        before = math.fsum(self.learner.margins(tokens))
+        before = math.fsum(self.learner.update(tokens, sign, USUAL_MARGIN))
         calibration = self.taught.calibration.after(before, label, self.lessons)
-        self.learner.update(tokens, sign, USUAL_MARGIN)
         if rehearsed:
             self.learner.update(tokenize(rehearsed), -sign, USUAL_MARGIN)
         self._count(tokens, label, 1, calibration)
         self._insist(tokens, sign, _LEARNED)
         # So that the advertisements in a list's footer, say, never speak for a message.
-        if label == HAM and (stretch := spammiest_stretch(self.learner, excerpt)):
+        if label == HAM and (stretch := spammiest_stretch(self.learner, excerpt, tokens)):
             self._insist(tokenize(stretch), sign, _STRETCH_LEARNED)
 
     def uncount(self, excerpt: Excerpt, label: int) -> None:
@@ -180,7 +171,8 @@ class Model:
 
     def _take(self, taught: Taught) -> None:
         self.taught = taught
-        self.learner = Learner(self.table, {n: taught.seen_by(n) for n in range(len(VIEWS))})
+        seen = {number: taught.seen_by(number) for number in range(len(VIEWS))}
+        self.learner = Learner(self.table, seen, self.written)
         self.line = taught.calibration.line(taught.lessons)
         self._standings: dict[Classifier, Standing] = {}
 
@@ -210,21 +202,17 @@ class Model:
         log_odds = robinson.combine(self._robinson_f(tokens))
         return weight * min(max(log_odds, -_MOST_FROM_IMPORTS), _MOST_FROM_IMPORTS)
 
-    def _counts(self, slots: Sequence[int], label: int) -> list[float]:
-        table = self.table
-        return [table[slot * COLUMNS + label] for slot in slots]
-
-    def _phrase_counts(self, slots: Sequence[int], label: int) -> list[float]:
+    def _phrase_counts(self, slots: Sequence[int]) -> tuple[list[float], list[float]]:
         """Leave out the starter set, which is for the ensemble alone."""
-        counts = self._counts(slots, label)
-        if not any(self.taught.examples):
-            return counts
-        examples = starter.phrase_counts(LABELS[label])
-        return [count - examples.get(slot, 0) for slot, count in zip(slots, counts, strict=True)]
+        both = self.learner.counts(slots)
+        for label, counts in zip(LABELS, both, strict=True) if any(self.taught.examples) else ():
+            examples = starter.phrase_counts(label)
+            counts[:] = [n - examples.get(slot, 0) for slot, n in zip(slots, counts, strict=True)]
+        return both
 
     def _word_counts(self, tokens: Tokens) -> tuple[list[float], list[float], int, int]:
         slots = tokens.of_view(WORDS)
-        ham, spam = self._counts(slots, HAM), self._counts(slots, SPAM)
+        ham, spam = self.learner.counts(slots)
         if any(self.imported):
             for index, slot in enumerate(slots):
                 ham[index] += self.imported_table[2 * slot + HAM]
@@ -233,8 +221,7 @@ class Model:
 
     def _robinson_f(self, tokens: Tokens) -> list[float]:
         """Return f for the "words" view and then the "phrases" view."""
-        slots = tokens.of_view(PHRASES)
-        phrases = self._phrase_counts(slots, HAM), self._phrase_counts(slots, SPAM), *self.lessons
+        phrases = *self._phrase_counts(tokens.of_view(PHRASES)), *self.lessons
         return robinson.probabilities(*self._word_counts(tokens)) + robinson.probabilities(*phrases)
 
 
@@ -243,7 +230,7 @@ def _sign(label: int) -> float:
 
 
 def _learn_starter_set() -> tuple[Table, Taught]:
-    table, seen = empty_table(SLOTS * COLUMNS), _NOTHING
+    table, seen = Table.empty(), _NOTHING
     for excerpt, label in starter.shuffled():
         tokens, learner = tokenize(excerpt), Learner(table, dict.fromkeys(_TEXT_VIEWS, seen))
         learner.update(tokens, _sign(label), USUAL_MARGIN)

@@ -7,7 +7,7 @@ import math
 
 from filterd.classify.layout import Totals
 from filterd.classify.learner import Learner
-from filterd.classify.tokens import phrase_slots, word_span
+from filterd.classify.tokens import Tokens, phrase_slots, word_span
 from filterd.mail.excerpt import TEXT, Excerpt
 
 # A stretch decides the score only if it reaches these log-odds and the whole message does not.
@@ -21,15 +21,15 @@ _FOR_LENGTH = 45.0
 _FOR_FEW_LESSONS = 100.0
 
 
-def spammiest_stretch(learner: Learner, excerpt: Excerpt) -> Excerpt | None:
+def spammiest_stretch(learner: Learner, excerpt: Excerpt, tokens: Tokens) -> Excerpt | None:
     """Return the message as if that stretch were all its text, or None if none stands out."""
     shown = len(excerpt.text)
     if shown + len(excerpt.rest) < _SHORTEST + _LEAST_LEFT_OUT:
         return None
-    whole = b"%b\n%b" % (excerpt.text, excerpt.rest)
-    pull, first, last = learner.best_run(phrase_slots(whole))
+    pull, first, last = learner.best_run(phrase_slots(tokens, excerpt.rest))
     if pull < _LEAST_PULL:
         return None
+    whole = b"%b\n%b" % (excerpt.text, excerpt.rest)
     start, end = word_span(whole, first, last)
     is_nearly_all = end <= shown + 1 and shown - (end - start) < _LEAST_LEFT_OUT
     if end - start < _SHORTEST or is_nearly_all:

@@ -8,17 +8,17 @@ length of the excerpt is checked once.
 
 from __future__ import annotations
 
-import mmap
 import threading
 from array import array
 from collections.abc import Collection, Sequence
-from typing import Literal
 
 import cython
 import msgspec
 
-from filterd.classify.layout import FIRST_SLOTS, PHRASES, VIEWS, WORDS
-from filterd.mail.excerpt import HEADER_SECTIONS, LONGEST, Excerpt
+from filterd.classify.ids import without_ids
+from filterd.classify.layout import FIRST_SLOTS, PHRASES, VIEWS, WORDS, View
+from filterd.classify.memory import integers
+from filterd.mail.excerpt import HEADER_SECTIONS, LONGEST, SEPARATOR, Excerpt
 
 IS_COMPILED = cython.compiled
 
@@ -34,7 +34,7 @@ _ALONE = cython.declare(cython.long, 1 << 24)  # plus its code; such a character
 _VOWEL_SIGNS = (range(0x0300, 0x0370), range(0x0900, 0x0964), range(0x0966, 0x0E00))
 _UNSPACED_SCRIPTS = (range(0x0E00, 0x10A0), range(0x1780, 0x1800), range(0x2E80, 0xA000))
 
-_MARK_BYTES = cython.declare(cython.long, 0xFFF)  # of `seen`, as a mask
+_MARKS = cython.declare(cython.long, 0x3FF)  # the items of `seen` that serve as marks, as a mask
 
 _SHAPES = cython.declare(
     bytes,
@@ -43,21 +43,10 @@ _SHAPES = cython.declare(
         b"a" * 26 + b"A" * 26 + b"0" * 10,
     ),
 )
-# An id is a run of letters, digits, "-" and "_" that is this long and has this many digits.
-_ID_LENGTH = cython.declare(cython.long, 5)
-_ID_DIGITS = cython.declare(cython.long, 4)
-_IN_IDS = bytes(
-    ord("0" if shape == ord("0") else "a" if shape in b"aA-_" else " ") for shape in _SHAPES
-)
-_ZEROS = bytes(ord("0") if shape in b"aA0" else shape for shape in _SHAPES)
 _SECTIONS = {name: number for number, name in enumerate(Excerpt._fields)}
 _IS_HEADER = [name in HEADER_SECTIONS for name in Excerpt._fields]
-_TEXT, _NOTES = _SECTIONS["text"], _SECTIONS["notes"]
-# Each view's kind, first and last section, opening, bits and first slot.
-_PLANS = [
-    (view.kind, _SECTIONS[view.first], _SECTIONS[view.last], view.opening, view.bits, slot)
-    for view, slot in zip(VIEWS, FIRST_SLOTS, strict=True)
-]
+_TEXT = cython.declare(cython.long, _SECTIONS["text"])
+_NOTES = cython.declare(cython.long, _SECTIONS["notes"])
 
 
 class Tokens(msgspec.Struct, frozen=True):
@@ -65,6 +54,7 @@ class Tokens(msgspec.Struct, frozen=True):
 
     slots: array[int]
     bounds: list[int]  # view v is slots[bounds[v]:bounds[v + 1]]
+    words: bytes  # the hash of each word of the text, in order
 
     def of_view(self, view: int) -> Sequence[int]:
         return self.slots[self.bounds[view] : self.bounds[view + 1]]
@@ -88,10 +78,10 @@ def word_slot(word: str, in_header: bool) -> int | None:
         return _TOKENIZER.word_slot(word.encode()[:LONGEST], in_header)
 
 
-def phrase_slots(text: bytes) -> array[int]:
-    """Return two slots for each word in order: its own, and that of the pair that it ends."""
+def phrase_slots(tokens: Tokens, rest: bytes) -> array[int]:
+    """Return two slots for each word of the text and the rest: its own, and its pair's."""
     with _LOCK:
-        return _TOKENIZER.phrase_slots(text)
+        return _TOKENIZER.phrase_slots(tokens.words, rest)
 
 
 def word_span(text: bytes, first: int, end: int) -> tuple[int, int]:
@@ -108,10 +98,28 @@ def name_slots(excerpt: Excerpt, wanted: Collection[int]) -> list[tuple[int, int
 
 @cython.final
 @cython.cclass
+class _Plan:
+    """A `View` in numbers."""
+
+    kind: str
+    first: cython.long
+    last: cython.long
+    opening: cython.long
+    bits: cython.long
+    first_slot: cython.long
+
+    def __init__(self, view: View, first_slot: int) -> None:
+        self.kind, self.first, self.last = view.kind, _SECTIONS[view.first], _SECTIONS[view.last]
+        self.opening, self.bits, self.first_slot = view.opening or LONGEST, view.bits, first_slot
+
+
+@cython.final
+@cython.cclass
 class _Tokenizer:
     """Splits one view at a time into `hashes`, and then keeps the slot of each hash once."""
 
     hashes = cython.declare(cython.ulonglong[::1])
+    hash_bytes: memoryview
     count: cython.long
     # Where each token starts and ends. They are written only on request.
     is_locating: cython.bint
@@ -119,68 +127,79 @@ class _Tokenizer:
     ends = cython.declare(cython.uint[::1])
     slots = cython.declare(cython.uint[::1])
     slot_bytes: memoryview
-    seen = cython.declare(cython.uchar[::1])  # a bit for each slot of a view
+    seen = cython.declare(cython.uint[::1])  # a bit for each slot of a view
     characters = cython.declare(cython.uint[::1])  # filled as they are met
+    plans: list[_Plan]
 
     def __init__(self) -> None:
         # A byte gives at most two tokens in one view.
-        self.hashes = _scratch("Q", 2 * LONGEST + 1)
-        self.starts = _scratch("I", 2 * LONGEST + 1)
-        self.ends = _scratch("I", 2 * LONGEST + 1)
-        slots = _scratch("I", len(VIEWS) * 2 * LONGEST + 1)
+        hashes = integers("Q", 2 * LONGEST + 1)
+        self.hashes, self.hash_bytes = hashes, hashes.cast("B")
+        self.starts = integers("I", 2 * LONGEST + 1)
+        self.ends = integers("I", 2 * LONGEST + 1)
+        slots = integers("I", len(VIEWS) * 2 * LONGEST + 1)
         self.slots, self.slot_bytes = slots, slots.cast("B")
-        self.seen = _scratch("B", max(1 << view.bits for view in VIEWS) // 8)
-        self.characters = _scratch("I", 0x10000)
+        self.seen = integers("I", max(1 << view.bits for view in VIEWS) // 32)
+        self.characters = integers("I", 0x10000)
+        self.plans = list(map(_Plan, VIEWS, FIRST_SLOTS))
 
     def tokenize(self, excerpt: Excerpt, spans: list[tuple[int, int]] | None) -> Tokens:
         sections: list[bytes] = list(excerpt)
         for number in range(_TEXT + 1):
-            sections[number] = _without_ids(sections[number])
-        data: bytes = b"\xff".join(sections)
-        self.begin(data, spans is not None)
+            sections[number] = without_ids(sections[number])
+        data: bytes = SEPARATOR.join(sections)
+        self.begin(len(data), spans is not None)
         offsets = [0]  # section s is data[offsets[s]:offsets[s + 1] - 1]
+        end: cython.long = 0
         for section in sections:
-            offsets.append(offsets[len(offsets) - 1] + len(section) + 1)
+            end += len(section) + 1
+            offsets.append(end)
         size: cython.long = 0
         bounds = [0]
         text_words: cython.long = 0
-        for kind, first, last, opening, bits, first_slot in _PLANS:
-            start: cython.long = offsets[first]
-            end: cython.long = offsets[last] + opening if opening else len(data)
-            end = min(end, offsets[last + 1] - 1)
+        words = b""
+        plan: _Plan
+        for plan in self.plans:
+            start: cython.long = offsets[plan.first]
+            last_start: cython.long = offsets[plan.last]
+            end = last_start + min(plan.opening, len(sections[plan.last]))
             self.count = 0
-            if kind == "grams":
+            if plan.kind == "grams":
                 self.add_grams(data[start:end], start)
-            elif kind == "shapes":
+            elif plan.kind == "shapes":
                 self.add_shapes(data[start:end], start)
-            elif kind == "notes":
-                self.add_notes(sections[first], start)
-            elif kind == "phrases":  # which follows "words", and pairs up the words of its text
+            elif plan.kind == "notes":
+                self.add_notes(sections[plan.first], start)
+            elif plan.kind == "phrases":  # which follows "words", and pairs the words of its text
                 self.add_pairs(text_words)
             else:
-                for number in range(first, last + 1):
+                for number in range(plan.first, plan.last + 1):
+                    before = self.count
                     if number == _NOTES:
                         self.add_notes(sections[number], offsets[number])
                     else:
                         self.add_words(sections[number], offsets[number], _IS_HEADER[number])
                     if number == _TEXT:
                         text_words = self.count
+                        words = self.hash_bytes[8 * before : 8 * text_words].tobytes()
             if spans is not None:
-                spans += self.first_spans(bits)
-            size = self.keep_distinct(bits, first_slot, size)
+                spans += self.first_spans(plan.bits)
+            size = self.keep_distinct(plan.bits, plan.first_slot, size)
             bounds.append(size)
-        return Tokens(self.first_slots(size), bounds)
+        return Tokens(self.first_slots(size), bounds, words)
 
     def word_slot(self, word: bytes, in_header: bool) -> int | None:
-        self.begin(word, False)
+        self.begin(len(word), False)
         self.add_words(word, 0, in_header)
         if self.count != 1:
             return None
         return FIRST_SLOTS[WORDS] + _slot(self.hashes[0], VIEWS[WORDS].bits)
 
-    def phrase_slots(self, text: bytes) -> array[int]:
-        self.begin(text, False)
-        self.add_words(_without_ids(text), 0, False)
+    def phrase_slots(self, words: bytes, rest: bytes) -> array[int]:
+        self.begin(len(words) // 8 + len(rest), False)
+        self.hash_bytes[: len(words)] = words
+        self.count = len(words) // 8
+        self.add_words(without_ids(rest), 0, False)
         first_slot: cython.long = FIRST_SLOTS[PHRASES]
         bits: cython.long = VIEWS[PHRASES].bits
         before: cython.ulong = 0
@@ -192,7 +211,7 @@ class _Tokenizer:
         return self.first_slots(2 * self.count)
 
     def word_span(self, text: bytes, first: cython.long, end: cython.long) -> tuple[int, int]:
-        self.begin(text, True)
+        self.begin(len(text), True)
         self.add_words(text, 0, False)
         if not 0 <= first < end <= self.count:
             raise IndexError
@@ -210,16 +229,16 @@ class _Tokenizer:
         slot: cython.long
         try:
             for slot in left:
-                seen[slot >> 3 & _MARK_BYTES] = 1
+                seen[slot >> 3 & _MARKS] = 1
             for number in range(_NOTES + 1):
                 section: bytes = excerpt[number]
                 if not left or not section:
                     continue
-                self.begin(section, True)
+                self.begin(len(section), True)
                 if number == _NOTES:
                     self.add_notes(section, 0)
                 elif number <= _TEXT:
-                    self.add_words(_without_ids(section), 0, False)
+                    self.add_words(without_ids(section), 0, False)
                 else:
                     self.add_words(section, 0, True)
                 # Each word is in the "words" view, and in text it and its pair are phrases too.
@@ -233,18 +252,18 @@ class _Tokenizer:
                         slot = first_word + _slot(word, word_bits)
                         if way:
                             slot = first_phrase + _slot(word, phrase_bits)
-                        if seen[slot >> 3 & _MARK_BYTES] and slot in left:
+                        if seen[slot >> 3 & _MARKS] and slot in left:
                             left.remove(slot)
                             text = section[self.starts[first] : self.ends[index]]
                             found.append((slot, number, text))
         finally:
             for slot in wanted:
-                seen[slot >> 3 & _MARK_BYTES] = 0
+                seen[slot >> 3 & _MARKS] = 0
         return found
 
     @cython.cfunc
-    def begin(self, data: bytes, is_locating: cython.bint) -> None:
-        if len(data) > LONGEST:
+    def begin(self, size: cython.long, is_locating: cython.bint) -> None:
+        if size > LONGEST:
             raise ValueError("not an excerpt: too long")
         self.count, self.is_locating = 0, is_locating
 
@@ -254,7 +273,8 @@ class _Tokenizer:
         hashes, characters, is_locating = self.hashes, self.characters, self.is_locating
         count: cython.long = self.count
         invert: cython.ulong = _ALL_BITS if in_header else 0
-        word: cython.ulong = _SEED
+        seed, prime = _SEED, _PRIME
+        word: cython.ulong = seed
         was_in_word: cython.long = 0
         start: cython.long = at  # of the present character
         code: cython.long = 0
@@ -277,7 +297,7 @@ class _Tokenizer:
             # -1 where a word goes on, else 0: a mask that keeps the hash or resets it.
             in_word: cython.long = kind - _ALONE >> 63
             goes_on: cython.long = in_word & was_in_word
-            word = ((word ^ _SEED) & goes_on ^ _SEED ^ kind) * _PRIME & _ALL_BITS
+            word = ((word & goes_on) ^ (seed & ~goes_on ^ kind)) * prime & _ALL_BITS
             # A word is written again at each letter, and a space where the next token will be.
             hashes[count + goes_on] = word ^ invert
             if is_locating:
@@ -353,12 +373,14 @@ class _Tokenizer:
         before = size
         for index in range(self.count):
             slot = _slot(hashes[index], bits)
-            flags: cython.long = seen[slot >> 3]
+            flags: cython.long = seen[slot >> 5]
+            flag: cython.long = 1
+            flag <<= slot & 31
             slots[size] = first_slot + slot
-            size += 1 - (flags >> (slot & 7) & 1)
-            seen[slot >> 3] = flags | 1 << (slot & 7)
+            size += not flags & flag
+            seen[slot >> 5] = flags | flag
         for index in range(before, size):
-            seen[slots[index] - first_slot >> 3] = 0
+            seen[slots[index] - first_slot >> 5] = 0
         return size
 
     @cython.cfunc
@@ -390,29 +412,6 @@ def _pair(first: cython.ulong, second: cython.ulong) -> cython.ulong:
     return (first * _SPREAD ^ second) * _PRIME & _ALL_BITS
 
 
-@cython.cfunc
-def _without_ids(text: bytes) -> bytes:
-    """Write zeros for the letters and digits of tokens, codes and ids.
-
-    They differ in each copy of a message, and would move its score at random.
-    """
-    masked = bytearray()
-    start: cython.long = 0
-    at: cython.long
-    digits: cython.long = 0
-    kinds: bytes = text.translate(_IN_IDS) + b" "
-    for at, byte in enumerate(kinds):
-        kind: cython.long = byte
-        if digits >= _ID_DIGITS and kind == 0x20 and at - start >= _ID_LENGTH:
-            masked = masked or bytearray(text)
-            masked[start:at] = text[start:at].translate(_ZEROS)
-        # -1 within a run, else 0: a mask that keeps the start and the count, or resets them.
-        goes_on: cython.long = 0x20 - kind >> 63
-        start = start & goes_on | at + 1 & ~goes_on
-        digits = digits + (kind == 0x30) & goes_on
-    return bytes(masked) if masked else text
-
-
 def _kind_of(code: int) -> int:
     character = chr(code)
     if code <= ord(" "):
@@ -424,11 +423,6 @@ def _kind_of(code: int) -> int:
         return code + _ALONE
     in_word = character.isalnum() or any(code in signs for signs in _VOWEL_SIGNS)
     return code if in_word else code + _ALONE
-
-
-def _scratch(code: Literal["B", "I", "Q"], size: int) -> memoryview[int]:
-    """Zeros that take memory only where they are written."""
-    return memoryview(mmap.mmap(-1, size * array(code).itemsize, mmap.MAP_PRIVATE)).cast(code)
 
 
 _TOKENIZER = _Tokenizer()

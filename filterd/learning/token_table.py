@@ -4,7 +4,7 @@ A few new lessons are simply added. Deriving the table afresh takes long, so it 
 Meanwhile new lessons are learned on top of the old table, which is then provisional: it is good for
 scoring, but no later table is built on it. Three lock files order this, and die with their holders:
 
-    tokens.lock           held briefly, to add lessons to the file and replace it
+    tokens.lock           held briefly, to add lessons to the file
     tokens.deriving.lock  held for a whole derivation, so that the host does one at a time
     tokens.daemon.lock    held by a running daemon, which starts any derivation that is due
 """
@@ -23,7 +23,7 @@ from filterd.learning.trainer import Progress, Trainer
 from filterd.store import table_file
 from filterd.store.files import open_private
 from filterd.store.lessons import Lessons
-from filterd.store.table_file import DamagedTableError, Snapshot
+from filterd.store.table_file import DamagedTableError, Snapshot, TableFile
 
 # Old lessons are dropped a tenth at a time, because each time costs a rebuild.
 _MOST_OVER_KEEP = 1.1
@@ -40,7 +40,7 @@ class TokenTable:
         self._trainer = Trainer(lessons)
         self._loading = threading.Lock()
         self._stamp: tuple[int, ...] = ()
-        self._snapshot: Snapshot | None = None
+        self._file: TableFile | None = None
         self._wants_final = False
 
     def current(self) -> Model | None:
@@ -75,7 +75,7 @@ class TokenTable:
             return self.publish()
         except CannotPublishError as error:
             log.warning("table-not-saved", cause=error)
-            return error.model or Trainer(self._lessons).advance(self._read(), self._progress).model
+            return error.model or Trainer(self._lessons).advance(self._copy(), self._progress).model
 
     def want_final(self) -> None:
         """Make the next `catch_up` wait for any derivation, so that it shows a change in full."""
@@ -86,7 +86,7 @@ class TokenTable:
         return not snapshot or snapshot.position != self._lessons.position()
 
     def publish(self, *, afresh: bool = False) -> Model:
-        """Learn the lessons that the table lacks, or all of them afresh, and replace it."""
+        """Learn the lessons that the table lacks, or all of them afresh, and save it."""
         if not afresh and (model := self.add_new_lessons(provisional=False)):
             return model
         return self.derive(self._progress, afresh=afresh)
@@ -94,14 +94,14 @@ class TokenTable:
     def add_new_lessons(self, *, provisional: bool = True) -> Model | None:
         """Do what can be done at once. Return the final model, or None if it must be derived."""
         with self._lock(_WRITING):
-            before = self._read()
-            after = self._trainer.advance_briefly(before)
-            if not after:
-                if before and provisional:
-                    self._write(self._trainer.advance_provisionally(before), before, is_final=False)
-                return None
-            self._write(after, before, is_final=True)
-        return None if self._drop_oldest(after.model) else after.model
+            file = self._read()
+            before = file.to_learn() if file else None
+            final = self._trainer.advance_briefly(before)
+            if final:
+                self._write(final, file, is_final=True)
+            elif before and provisional:
+                self._write(self._trainer.advance_provisionally(before), file, is_final=False)
+        return final.model if final and not self._drop_oldest(final.model) else None
 
     def derive(self, progress: Progress, *, afresh: bool = False) -> Model:
         """Do the long work, while others go on adding new lessons to the old table."""
@@ -110,7 +110,7 @@ class TokenTable:
                 self._lessons.compact(self.keep)
             trainer = Trainer(self._lessons)
             # Whoever had the lock before may have left little or nothing to do.
-            before = None if afresh else self._read()
+            before = None if afresh else self._copy()
             derived = trainer.advance(before, progress)
             if derived is before:
                 return derived.model
@@ -134,13 +134,14 @@ class TokenTable:
             self._lessons.compact(self.keep)
         return is_over
 
-    def _write(self, snapshot: Snapshot, before: Snapshot | None, *, is_final: bool) -> None:
-        if before and before.position == snapshot.position:
+    def _write(self, snapshot: Snapshot, file: TableFile | None, *, is_final: bool) -> None:
+        if file and file.snapshot.position == snapshot.position:
             return
         try:
             for leftover in self._path.parent.glob(f"{self._path.name}.part-*"):
                 leftover.unlink()
-            table_file.write(self._path, snapshot)
+            if not file or not file.append(snapshot):
+                table_file.write(self._path, snapshot)
         except OSError as error:
             model = snapshot.model if is_final else None
             raise CannotPublishError(f"{self._path}: {error.strerror}", model) from None
@@ -165,11 +166,15 @@ class TokenTable:
         except BlockingIOError:
             return True
 
-    def _read(self) -> Snapshot | None:
+    def _read(self) -> TableFile | None:
         try:
-            return table_file.read(self._path)
+            return TableFile(self._path)
         except (OSError, DamagedTableError):
             return None
+
+    def _copy(self) -> Snapshot | None:
+        file = self._read()
+        return file.snapshot._replace(model=file.snapshot.model.copy()) if file else None
 
     def _load(self) -> Snapshot | None:
         try:
@@ -180,14 +185,15 @@ class TokenTable:
         if stamp != self._stamp:
             with self._loading:
                 if stamp != self._stamp:
-                    self._snapshot, self._stamp = self._reload(stamp), stamp
-        return self._snapshot
+                    self._file, self._stamp = self._reload(stamp), stamp
+        file = self._file
+        return file.snapshot if file else None
 
-    def _reload(self, stamp: tuple[int, ...]) -> Snapshot | None:
+    def _reload(self, stamp: tuple[int, ...]) -> TableFile | None:
         if not stamp:
             return None
         try:
-            return table_file.read(self._path)
+            return TableFile(self._path, self._file)
         except (OSError, DamagedTableError) as error:
             log.warning("table-unusable", path=self._path, cause=error)
             return None

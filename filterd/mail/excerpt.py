@@ -19,7 +19,7 @@ LONGEST = 256 * 1024  # bytes of a packed excerpt; a character takes at most fou
 
 HEADER_SECTIONS = ("authored", "route", "lists")
 
-_SEPARATOR = b"\xff"  # never occurs in UTF-8
+SEPARATOR = b"\xff"  # never occurs in UTF-8
 _GTUBE_NOTE = GTUBE_NOTE.encode()
 
 
@@ -42,11 +42,11 @@ class Excerpt(NamedTuple):
     facts: bytes = b""
 
     def pack(self) -> bytes:
-        return _SEPARATOR.join(self)
+        return SEPARATOR.join(self)
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        return cls(*packed.split(_SEPARATOR))
+        return cls(*packed.split(SEPARATOR))
 
     @property
     def is_gtube(self) -> bool:

@@ -6,9 +6,10 @@ import pytest
 from scipy import stats
 
 from filterd.classify import evidence, measures, naive_bayes, odds, robinson, starter
-from filterd.classify.layout import CLASSIFIERS, COLUMNS, SLOTS, TOKENIZER_VERSION
+from filterd.classify.layout import CLASSIFIERS, TOKENIZER_VERSION
 from filterd.classify.layout import SPAM as SPAM_COLUMN
-from filterd.classify.model import Model, Taught, empty_table
+from filterd.classify.model import Model, Taught
+from filterd.classify.table import Table
 from filterd.classify.tokens import tokenize
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.reading import read_excerpt
@@ -52,7 +53,7 @@ def test_naive_bayes_counts_an_unseen_word_against_its_class():
 def test_each_classifier_ranks_mail_that_it_has_not_seen(classifier):
     """Each example is written on its own, so the two halves share only ordinary words."""
     examples = starter.shuffled()
-    model, scores = Model((empty_table(SLOTS * COLUMNS), Taught())), ([], [])
+    model, scores = Model((Table.empty(), Taught())), ([], [])
     for excerpt, label in examples[::2]:
         model.learn(excerpt, label, None)
     for excerpt, label in examples[1::2]:
@@ -67,8 +68,8 @@ def test_tokens_change_only_with_the_tokenizer_version():
     excerpt = Excerpt(*(section.encode() for section in (*sections, "<p class=x>")))
     model = Model()
     model.learn(excerpt, SPAM_COLUMN, excerpt._replace(text=b"other words"))
-    pinned = zlib.crc32(tokenize(excerpt).slots), zlib.crc32(model.table)
-    assert (TOKENIZER_VERSION, *pinned) == (3, 547692299, 2412409983)
+    pinned = zlib.crc32(tokenize(excerpt).slots), zlib.crc32(model.table.rows)
+    assert (TOKENIZER_VERSION, *pinned) == (4, 547692299, 702830870)
 
 
 def test_evidence_adds_up_to_the_score(trained):

@@ -7,8 +7,9 @@ from email.message import EmailMessage
 import pytest
 
 from filterd.classify import odds, starter
-from filterd.classify.layout import COLUMNS, LABELS, SLOTS, Totals
-from filterd.classify.model import Model, Taught, empty_table
+from filterd.classify.layout import LABELS, Totals
+from filterd.classify.model import Model, Taught
+from filterd.classify.table import Table
 from filterd.mail.reading import read_excerpt
 from filterd.settings import Thresholds
 from tests.support.mail import SPAM, made_up
@@ -99,7 +100,7 @@ def test_lessons_overrule_the_examples():
 
 
 def test_robinson_takes_nothing_from_the_examples():
-    models = Model(), Model((empty_table(SLOTS * COLUMNS), Taught()))
+    models = Model(), Model((Table.empty(), Taught()))
     for model in models:
         for number in range(10):
             model.learn(read_excerpt(made_up(LABELS[number % 2], number)), number % 2, None)

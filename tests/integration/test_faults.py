@@ -22,7 +22,8 @@ from filterd.errors import UnavailableError
 from filterd.learning.lesson import Lesson
 from filterd.pipeline.counters import Counters
 from filterd.pipeline.pipeline import Pipeline
-from filterd.store import reserve, table_file
+from filterd.store import reserve
+from filterd.store.table_file import TableFile
 from tests.support.digests import hold
 from tests.support.mail import HAM, SPAM, gtube, made_up, message, values, write_mbox
 from tests.support.smtp import Client, send
@@ -136,8 +137,8 @@ def test_many_train_commands_beside_a_busy_daemon(stored, sink, folder):
 
 
 def another_version(path):
-    data = re.sub(rb'"tokenizer":\d', b'"tokenizer":0', path.read_bytes()[8:], count=1)
-    path.write_bytes(xxhash.xxh3_64_digest(data) + data)
+    data = re.sub(rb'"tokenizer":\d', b'"tokenizer":0', path.read_bytes(), count=1)
+    path.write_bytes(xxhash.xxh3_64_digest(data[16:])[::-1] + data[8:])
 
 
 def scribble(path):
@@ -189,12 +190,14 @@ def test_a_full_disk(small_disk, sink):
     done = site.attempt("train", "--ham", "-", stdin=HAM)
     assert (done.status, "full" in done.err) == (75, True)
 
-    # Room for a lesson but not for a table: the lesson is kept, and used once there is room.
+    # There is room for a lesson. But forgetting takes a whole new table, which has to wait.
     os.truncate(site.state / "filler", (site.state / "filler").stat().st_size - 5_000_000)
-    assert "No space left" in site.attempt("train", "--ham", "-", stdin=SPAM).err
-    assert verdict_for(site, sink, SPAM) == "spam"
-    (site.state / "filler").unlink()
+    site.run("train", "--ham", "-", stdin=SPAM)
     eventually(lambda: verdict_for(site, sink, SPAM) == "ham")
+    assert "No space left" in site.attempt("forget", "-", stdin=SPAM).err
+    assert verdict_for(site, sink, SPAM) == "ham"
+    (site.state / "filler").unlink()
+    eventually(lambda: verdict_for(site, sink, SPAM) == "spam")
     assert send(site.port, gtube()).startswith("250")
 
 
@@ -254,7 +257,7 @@ def test_the_console_offers_no_undo_of_what_a_full_disk_made_it_erase(small_disk
 
 
 def test_a_table_that_cannot_be_saved_is_tried_ever_less_often(small_disk, monkeypatch):
-    writes, write, now = [], table_file.write, [time.monotonic()]
+    writes, append, now = [], TableFile.append, [time.monotonic()]
     with small_disk.store() as store:
         pipeline = Pipeline(settings_file.load(small_disk.config), store, Counters())
         pipeline.learning.teach(Lesson.read("ham", HAM, "test"))
@@ -262,7 +265,7 @@ def test_a_table_that_cannot_be_saved_is_tried_ever_less_often(small_disk, monke
         maintenance.run_due_tasks()
         pipeline.learning.teach(Lesson.read("spam", SPAM, "test"))
         fill_disk(small_disk)
-        monkeypatch.setattr(table_file, "write", lambda *a: (writes.append(1), write(*a)))
+        monkeypatch.setattr(TableFile, "append", lambda *a: writes.append(1) or append(*a))
         monkeypatch.setattr(time, "monotonic", lambda: now[0])
         for _ in range(600):
             now[0] += 1

@@ -14,6 +14,7 @@ from tests.support.mail import HAM, SPAM, gtube, made_up, values
 from tests.support.postgres import PASSWORD
 from tests.support.smtp import send
 from tests.support.system import eventually
+from tests.support.tables import table_of
 
 
 @pytest.fixture
@@ -45,9 +46,9 @@ def test_lessons_from_racing_writers_give_every_host_the_same_table(new_host, si
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(teach, range(6)))
     late.run("train", "--spam", "-", stdin=SPAM)
-    table = (late.state / "tokens.db").read_bytes()
+    table = table_of(late)
     for host in (first, second):
-        eventually(lambda host=host: (host.state / "tokens.db").read_bytes() == table)
+        eventually(lambda host=host: table_of(host) == table)
         assert indicator_at(host, sink, SPAM) == f"{late.score(SPAM)['indicator']:.4f}"
     first.run("forget", "-", stdin=SPAM)
     assert first.score(SPAM) == late.score(SPAM)

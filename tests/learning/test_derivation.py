@@ -16,6 +16,7 @@ from filterd.learning.lesson import Lesson
 from filterd.learning.upkeep import TableUpkeep
 from tests.support.mail import made_up, write_mbox
 from tests.support.system import eventually
+from tests.support.tables import table_of
 
 EACH = 300  # of each class: together too many to derive on the spot
 NEW = made_up("ham", 9000)  # only a lesson makes it spam
@@ -39,10 +40,6 @@ def mailbox(folder, label, numbers):
 
 def lessons(label, numbers):
     return [Lesson.read(label, made_up(label, number), "test") for number in numbers]
-
-
-def table_of(site):
-    return (site.state / "tokens.db").read_bytes()
 
 
 def derived_from_nothing(site):

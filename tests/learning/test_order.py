@@ -12,6 +12,7 @@ from filterd.store.database import Database
 from filterd.store.engines import Sqlite
 from filterd.store.lessons import Lessons
 from tests.support.mail import made_up
+from tests.support.tables import contents
 
 _NUMBERS = st.lists(st.integers(0, 15), min_size=1, max_size=6)
 
@@ -34,9 +35,8 @@ def test_any_history_rebuilds_to_the_same_table(monkeypatch, history):
     monkeypatch.setattr("filterd.learning.trainer._FETCHED_AT_ONCE", 3)
 
     def same(one, other):
-        return (
-            one.model.lessons == other.model.lessons
-            and one.model.table.obj[:] == other.model.table.obj[:]
+        return one.model.lessons == other.model.lessons and contents(one.model) == contents(
+            other.model
         )
 
     def lesson(label, number):
