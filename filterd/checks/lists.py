@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import TypeAlias
 
+from filterd.address import Network
 from filterd.checks.addresses import author_domains, in_ascii
 from filterd.checks.findings import Findings
 from filterd.mail.attachments import UNLISTED, extensions
@@ -13,6 +15,11 @@ from filterd.mail.scan import Data
 from filterd.settings import EnvelopeLists
 
 Check: TypeAlias = Callable[[Envelope], str | None]
+
+
+@lru_cache(maxsize=256)
+def is_among(client: str, networks: tuple[Network, ...]) -> bool:
+    return any(client in network for network in networks)
 
 
 class AddressSet:

@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from filterd import limits
 from filterd.address import Address
 from filterd.errors import NoSuchGroupError, SettingsError, UnavailableError
+from filterd.frontends.accepting import BACKLOG
 
-BACKLOG = 1024
 _NOT_UP_YET = (
     *(errno.EADDRNOTAVAIL, errno.ENODEV),
     *(socket.EAI_AGAIN, socket.EAI_FAIL, socket.EAI_NODATA, socket.EAI_NONAME),

@@ -5,7 +5,9 @@ from functools import partial
 from filterd.daemon import listeners
 from filterd.daemon.children import Service
 from filterd.errors import MissingExtraError
+from filterd.frontends.accepting import BACKLOG
 from filterd.frontends.smtp.hop import send_alone
+from filterd.frontends.smtp.protocol import stop_logging_commands
 from filterd.frontends.smtp.proxy import ProxyServer
 from filterd.settings import Milter, Settings, Spamd
 
@@ -17,6 +19,7 @@ def open_services(settings: Settings) -> tuple[list[Service], dict[str, Service]
     if settings.milter:
         mail.append(_open_milter(settings.milter))
     if proxy := settings.active_proxy:
+        stop_logging_commands()
         mail.append((ProxyServer, listeners.listen(proxy.listen, "proxy.listen")))
     if settings.spamd:
         mail.append(_open_spamd(settings.spamd))
@@ -52,7 +55,7 @@ def _open_milter(settings: Milter) -> Service:
     with listeners.listen(settings.listen, "milter.listen") as probe:
         address = listeners.address_of(probe)
     listener = open_socket(address)
-    listener.listen(listeners.BACKLOG)
+    listener.listen(BACKLOG)
     if address.path:
         listeners.set_access(address.path, settings.mode, settings.group)
     return partial(MilterServer, relay=send_alone), listener

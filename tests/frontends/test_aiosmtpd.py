@@ -1,6 +1,5 @@
 """The private names of aiosmtpd that the proxy relies on."""
 
-import asyncio
 import inspect
 import re
 
@@ -16,13 +15,13 @@ OVERRIDDEN = {
     "_handle_client": ["self"],
     "_set_rset_state": ["self"],
     "_reset_timeout": ["self", "duration"],
-    "_timeout_cb": ["self"],
+    "_cb_client_connected": ["self", "reader", "writer"],
 }
 # Each attribute, with a method of aiosmtpd that must still use it.
 ATTRIBUTES = {
     "_reader": "_handle_client",
     "_writer": "push",
-    "_timeout_duration": "__init__",
+    "_smtp_methods": "_handle_client",
     "_timeout_handle": "connection_lost",
 }
 
@@ -43,11 +42,14 @@ def test_attributes_are_still_used(name, user):
     assert name in private_names(getattr(SMTP, user)), f"SMTP.{user} no longer uses {name}{FIX}"
 
 
-def test_bytes_can_be_put_back_into_a_stream():
-    async def main():
-        return getattr(asyncio.StreamReader(), "_buffer", None)
+def test_our_reader_has_all_that_is_asked_of_it():
+    used = set(re.findall(r"self\._reader\.(\w+)", inspect.getsource(SMTP)))
+    # `read` follows only an error that ours never raises, and `_transport` is only assigned.
+    assert used == {"readuntil", "readline", "_buffer", "read", "_transport"}, FIX
 
-    assert isinstance(asyncio.run(main()), bytearray), f"StreamReader._buffer has changed{FIX}"
+
+def test_commands_are_still_logged_by_the_function_that_we_replace():
+    assert " sanitized_log(" in inspect.getsource(SMTP._handle_client), FIX
 
 
 def test_no_other_private_name_is_shared():

@@ -1,12 +1,10 @@
 """The proxy's idle timeout, with no socket and on a clock that the test moves."""
 
 import asyncio
-from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from filterd.frontends.smtp import protocol
 from filterd.frontends.smtp.session import Session
 from filterd.pipeline.reply import OK
 from filterd.pipeline.scan import Outcome
@@ -30,7 +28,6 @@ class Conversation:
         self.transport = Mock(asyncio.Transport, write=self.replies.append)
         self.transport.get_extra_info = {"peername": ("127.0.0.1", 1)}.get
         self.transport.is_closing = lambda: self.transport.close.called
-        self.transport.get_write_buffer_size.return_value = 0
 
     async def connect(self):
         self.session = Session(self._server)
@@ -48,10 +45,9 @@ class Conversation:
 
 
 @pytest.fixture
-def client(monkeypatch):
+def client():
     with asyncio.Runner() as runner:
         client = Conversation(runner.get_loop())
-        monkeypatch.setattr(protocol, "time", SimpleNamespace(monotonic=lambda: client.now))
         runner.run(client.connect())
         client.wait(0)
         yield client

@@ -59,11 +59,7 @@ class RelayHop:
             return refusal
         self._accepted = 0
         pieces = in_pieces(scan.data) if scan.facts.is_outgoing else scan.tagged()
-        try:
-            reply = await self._connection.data(pieces)
-        except BaseException:
-            self._connection.abort()
-            raise
+        reply = await self._connection.data(pieces)
         if reply.is_ok:
             self._is_open = False
             self._pool.keep(self._connection)

@@ -25,18 +25,24 @@ class Pool:
         """Send MAIL on a kept connection or, if that does not take it, on a new one."""
         while self._idle:
             connection, _ = self._idle.pop()
-            if connection.is_usable and connection.address == address:
-                connection.timeout = timeout
+            if (connection.address, connection.timeout) == (address, timeout):
                 try:
                     if (reply := await connection.mail(envelope)).is_ok:
                         return connection, reply
                 except RelayError:
                     break
+                except BaseException:
+                    connection.abort()
+                    raise
                 connection.quit()
                 break
             connection.quit()
         connection = await Connection.open(address, timeout, self._hostname)
-        return connection, await connection.mail(envelope)
+        try:
+            return connection, await connection.mail(envelope)
+        except BaseException:
+            connection.abort()
+            raise
 
     def keep(self, connection: Connection) -> None:
         if len(self._idle) >= _MOST_IDLE:

@@ -5,43 +5,47 @@ tests/frontends/test_aiosmtpd.py fails if a release changes them.
 
 import asyncio
 import ssl
-import time
 from abc import ABC, abstractmethod
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
-from aiosmtpd.smtp import SMTP
+from aiosmtpd import smtp
 
 from filterd import limits
+from filterd.frontends.stream import Stream
 
-_READ_SIZE = 64 * 1024
+# AUTH may bring a long token (RFC 4954 4).
+_AUTH_LENGTH = 12288
 
 
 class _CommandLimits(dict[str, int]):
     def __missing__(self, command: str) -> int:
-        # AUTH may bring a long token (RFC 4954 4).
-        return 12288 if command == "AUTH" else limits.COMMAND_LENGTH
+        return _AUTH_LENGTH if command == "AUTH" else limits.COMMAND_LENGTH
 
 
-class SmtpProtocol(SMTP, ABC):
-    """A subclass fills in the abstract methods, and defines `smtp_VERB` for its commands."""
+class SmtpProtocol(smtp.SMTP, ABC):
+    """A subclass fills in the abstract methods, and defines `smtp_VERB` for its commands.
 
-    line_length_limit = _READ_SIZE  # also how much the stream buffers
+    A Stream takes the place of aiosmtpd's reader and timer. A client is idle only while we wait
+    for it, and then the wait raises TooSlowError.
+    """
+
     command_size_limit = limits.COMMAND_LENGTH
     command_size_limits = _CommandLimits()
 
     def __init__(self, hostname: str, tls: ssl.SSLContext | None, timeout: float) -> None:
-        self.is_working = False  # the client is waiting for us, so it is not idle
-        self._deadline = 0.0
+        self.stream = Stream(timeout)
+        self.data_received = self.stream.data_received  # type: ignore[method-assign]
         super().__init__(
             _NO_HANDLER,
             enable_SMTPUTF8=True,
             hostname=hostname,
             ident="ESMTP filterd",
             tls_context=tls,
-            timeout=timeout,
             loop=asyncio.get_running_loop(),
         )
+        self._timeout_handle = _NO_TIMER
 
     def __dir__(self) -> list[str]:
         # aiosmtpd inspects every attribute for each connection, to find these.
@@ -56,56 +60,49 @@ class SmtpProtocol(SMTP, ABC):
         """Called at RSET, HELO and STARTTLS, and when the connection starts and ends."""
 
     def hang_up(self, reply: str) -> None:
-        if self.transport and not self.transport.is_closing():
-            self._writer.write(reply.encode() + b"\r\n")
+        if self.transport and self.stream.write(reply.encode() + b"\r\n"):
             self.transport.close()
 
-    async def write_line(self, line: bytes) -> None:
-        transport = self._writer.transport
-        transport.write(line + b"\r\n")
-        if transport.is_closing() or transport.get_write_buffer_size():
-            await self._writer.drain()
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Called again after STARTTLS, when aiosmtpd also empties the reader's buffer."""
+        self.stream.connection_made(transport)
+        super().connection_made(transport)
 
-    async def read_chunk(self) -> bytes:
-        chunk = await self._reader.read(_READ_SIZE)
-        if not chunk:
-            raise ConnectionResetError
-        self._reset_timeout()
-        return chunk
+    def connection_lost(self, error: Exception | None) -> None:
+        super().connection_lost(error)
+        self.stream.connection_lost(error)
+        self._smtp_methods.clear()  # they refer to this object, which can now be freed at once
 
-    def unread(self, data: bytes) -> None:
-        """Have these bytes read again, as commands."""
-        self._reader._buffer[:0] = data  # type: ignore[attr-defined]
+    def pause_writing(self) -> None:
+        self.stream.pause_writing()
 
-    def wait_for_client(self) -> None:
-        """Start the idle timeout anew."""
-        self.is_working = False
-        self._reset_timeout()
+    def resume_writing(self) -> None:
+        self.stream.resume_writing()
+
+    def _cb_client_connected(self, reader: object, writer: asyncio.StreamWriter) -> None:
+        read_line = self.stream.read_line
+        lines = SimpleNamespace(readuntil=read_line, readline=read_line, _buffer=self.stream.unread)
+        self._reader, self._writer = lines, writer  # type: ignore[assignment]
 
     async def _handle_client(self) -> None:
         if self.admit():
             try:
                 await super()._handle_client()
+            except ConnectionError:
+                pass
             finally:
                 self.end_transaction()
 
     def _set_rset_state(self) -> None:
-        super()._set_rset_state()  # type: ignore[no-untyped-call]
         self.end_transaction()
 
     def _reset_timeout(self, duration: float | None = None) -> None:
-        # One timer for the connection is much cheaper than a new one for each command.
-        self._deadline = time.monotonic() + self._timeout_duration
-        if not self._timeout_handle:
-            self._timeout_handle = self.loop.call_later(self._timeout_duration, self._timeout_cb)
+        pass
 
-    def _timeout_cb(self) -> None:
-        left = self._timeout_duration if self.is_working else self._deadline - time.monotonic()
-        if left > 0:
-            self._timeout_handle = self.loop.call_later(left, self._timeout_cb)
-        elif self.transport:
-            self.hang_up("421 4.4.2 Idle for too long")
-            self._writer.transport.abort()  # a client that does not read would keep it open
+
+def stop_logging_commands() -> None:
+    """aiosmtpd prepares two log records for each command, even if nobody wants them."""
+    smtp.sanitized_log = lambda *_: None
 
 
 @cache
@@ -119,3 +116,4 @@ class _NoHandler:
 
 
 _NO_HANDLER: Any = _NoHandler()
+_NO_TIMER: Any = SimpleNamespace(cancel=lambda: None)

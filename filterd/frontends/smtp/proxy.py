@@ -5,6 +5,7 @@ import socket
 import ssl
 
 from filterd.address import Address
+from filterd.frontends.accepting import accept
 from filterd.frontends.smtp.hop import Hop, RelayHop
 from filterd.frontends.smtp.pool import Pool
 from filterd.frontends.smtp.session import SHUTTING_DOWN, Session
@@ -33,11 +34,7 @@ class ProxyServer:
         return not self.sessions
 
     async def start(self, listener: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        create = (
-            loop.create_unix_server if listener.family == socket.AF_UNIX else loop.create_server
-        )
-        self._listener = await create(lambda: Session(self), sock=listener, backlog=1024)
+        self._listener = await accept(listener, lambda: Session(self))
 
     def drain(self) -> None:
         """Take no new messages. Each session ends once its message is answered."""

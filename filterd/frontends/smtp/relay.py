@@ -5,23 +5,24 @@ General clients rewrite addresses and parameters, which a proxy must not do.
 
 import asyncio
 import re
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Awaitable, Iterable
+from functools import lru_cache
+from typing import Any, Self
 
 from filterd.address import Address
 from filterd.errors import RelayError
 from filterd.frontends.smtp.framing import encode_data
-from filterd.mail.envelope import Envelope, to_wire
+from filterd.frontends.stream import Stream
+from filterd.mail.envelope import Envelope
 from filterd.pipeline.reply import Reply
 
 _REPLY = re.compile(rb"(?:[2-5]\d\d-[^\n]*\n)*([2-5]\d\d)(?: [^\n]*|\r?)\n")
 _UNFINISHED = re.compile(rb"(?:[2-5]\d\d-[^\n]*\n)*[^\n]*")
 _LONGEST_REPLY = 64 * 1024
 _LONGEST_COMMAND = 500
-_TICK_SECONDS = 0.25
 
 
-class Connection(asyncio.Protocol):
+class Connection:
     """One command at a time. Any fault closes it and raises RelayError."""
 
     def __init__(self, address: Address, timeout: float) -> None:
@@ -29,24 +30,21 @@ class Connection(asyncio.Protocol):
         self.timeout = timeout
         # From the end of the data until its reply, the next hop may or may not have the message.
         self.is_outcome_unknown = False
-        self._loop = asyncio.get_running_loop()
-        self._transport: asyncio.Transport | None = None
-        self._received = b""
-        self._is_paused = False
-        self._waiter: asyncio.Future[None] | None = None
-        self._deadline = 0.0
-        self._timer: asyncio.TimerHandle | None = None
+        self._stream = Stream(timeout, on_timeout=self._silence)
+        self._has_sent_data_command = False
         self._xforward: set[str] = set()
+        self._takes_pipelining = False
 
     @classmethod
     async def open(cls, address: Address, timeout: float, hostname: str) -> Self:
-        self = cls(address, timeout)
+        self, loop = cls(address, timeout), asyncio.get_running_loop()
+        protocol: Any = self._stream
         try:
             async with asyncio.timeout(timeout):
                 if address.path:
-                    await self._loop.create_unix_connection(lambda: self, address.path)
+                    await loop.create_unix_connection(lambda: protocol, address.path)
                 else:
-                    await self._loop.create_connection(lambda: self, address.host, address.port)
+                    await loop.create_connection(lambda: protocol, address.host, address.port)
         except OSError as error:
             raise self._failure(f"cannot connect: {error.strerror or 'timed out'}") from None
         try:
@@ -58,87 +56,58 @@ class Connection(asyncio.Protocol):
 
     @property
     def is_usable(self) -> bool:
-        return self._transport is not None and not self._received
+        stream = self._stream
+        return not (stream.unread or stream.has_ended or stream.transport.is_closing())
 
-    async def mail(self, envelope: Envelope) -> Reply:
-        # Only a hint for the next hop's logs, so a refusal does not stop the mail.
-        line = ""
-        for attribute in envelope.xforward:
-            if attribute.partition("=")[0].upper() in self._xforward:
-                if line and len(line) + len(attribute) > _LONGEST_COMMAND:
-                    await self._command(f"XFORWARD{line}")
-                    line = ""
-                line += f" {attribute}"
-        if line:
-            await self._command(f"XFORWARD{line}")
-        return self._final(await self._command(f"MAIL {envelope.mail}"))
+    def mail(self, envelope: Envelope) -> Awaitable[Reply]:
+        if envelope.xforward and self._xforward:
+            return self._send_in_order(
+                [*self._xforward_commands(envelope), f"MAIL {envelope.mail}"]
+            )
+        return self._command(f"MAIL {envelope.mail}")
 
-    async def rcpt(self, argument: str) -> Reply:
-        return self._final(await self._command(f"RCPT {argument}"))
+    def rcpt(self, argument: str) -> Awaitable[Reply]:
+        return self._command(f"RCPT {argument}")
 
-    async def noop(self) -> None:
-        await self._command("NOOP")
+    def noop(self) -> Awaitable[Reply]:
+        return self._command("NOOP")
 
     async def data(self, pieces: Iterable[bytes]) -> Reply:
-        reply = await self._command("DATA")
-        if reply.code >= 400:
+        stream, self._has_sent_data_command = self._stream, True
+        try:
+            reply = await self._command("DATA")
+            self._has_sent_data_command = False
+            if reply.code >= 400:
+                return reply
+            if reply.code != 354:
+                raise self._failure(f"answered DATA with {reply}")
+            for number, piece in enumerate(encode_data(pieces)):
+                if number:
+                    await asyncio.sleep(0)  # lets the other connections run
+                    await stream.drain()
+                if stream.unread:
+                    return await self._early_refusal()
+                self._write(piece)
+            self.is_outcome_unknown = True
+            reply = await stream.until(self._take_reply)
+            self.is_outcome_unknown = False
             return reply
-        if reply.code != 354:
-            raise self._failure(f"answered DATA with {reply}")
-        for number, piece in enumerate(encode_data(pieces)):
-            if number:
-                await asyncio.sleep(0)  # lets the other connections run
-                while self._is_paused:
-                    await self._wait()
-            if self._received:
-                early = await self._reply()
-                if early.code < 400:
-                    raise self._failure(f"answered {early} before the end of the data")
-                self.abort()
-                return early
-            self._write(piece)
-        self.is_outcome_unknown = True
-        reply = self._final(await self._reply())
-        self.is_outcome_unknown = False
-        return reply
+        except BaseException:
+            self.abort()
+            raise
 
     def quit(self) -> None:
         """Leave between commands."""
-        if self._transport:
-            self._transport.write(b"QUIT\r\n")
-            self._transport.close()
-            self._transport = None
+        if self._stream.write(b"QUIT\r\n"):
+            self._stream.transport.close()
 
     def abort(self) -> None:
         """Leave at once. A next hop drops a message that it has not seen the end of."""
-        if self._transport:
-            self._transport.abort()
-            self._transport = None
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        self._transport = transport
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._transport = None
-        if self._timer:
-            self._timer.cancel()
-        self._wake()
-
-    def data_received(self, data: bytes) -> None:
-        self._received += data
-        if len(self._received) > _LONGEST_REPLY:
-            self.abort()
-        self._wake()
-
-    def pause_writing(self) -> None:
-        self._is_paused = True
-
-    def resume_writing(self) -> None:
-        self._is_paused = False
-        self._wake()
+        if self._stream.transport:
+            self._stream.transport.abort()
 
     async def _greet(self, hostname: str) -> None:
-        reply = await self._reply()
+        reply = await self._stream.until(self._take_reply)
         if reply.is_ok:
             reply = await self._command(f"EHLO {hostname}")
             if reply.code >= 500:
@@ -147,59 +116,72 @@ class Connection(asyncio.Protocol):
             raise self._failure(f"turned us away: {reply}")
         if offer := re.search(rb"(?mi)^250[- ]XFORWARD ([ -~]*)", reply.text):
             self._xforward = set(offer[1].decode().upper().split())
+        self._takes_pipelining = bool(re.search(rb"(?mi)^250[- ]PIPELINING\r?$", reply.text))
 
-    async def _command(self, line: str) -> Reply:
-        if self._received:
+    def _xforward_commands(self, envelope: Envelope) -> list[str]:
+        commands: list[str] = []
+        for attribute in envelope.xforward:
+            if attribute.partition("=")[0].upper() in self._xforward:
+                if not commands or len(commands[-1]) + len(attribute) > _LONGEST_COMMAND:
+                    commands.append("XFORWARD")
+                commands[-1] += f" {attribute}"
+        return commands
+
+    async def _send_in_order(self, commands: list[str]) -> Reply:
+        """Return the last reply. XFORWARD is only a hint, so its refusal does not stop the mail."""
+        if self._takes_pipelining:
+            reply = await self._command("\r\n".join(commands))
+            for _ in commands[1:]:
+                reply = await self._stream.until(self._take_reply)
+        else:
+            for command in commands:
+                reply = await self._command(command)
+        return reply
+
+    async def _early_refusal(self) -> Reply:
+        reply = await self._stream.until(self._take_reply)
+        if reply.is_ok:
+            raise self._failure(f"answered {reply} before the end of the data")
+        self.abort()
+        return reply
+
+    def _command(self, line: str) -> Awaitable[Reply]:
+        if self._stream.unread:
             raise self._failure("spoke out of turn")
-        self._write(to_wire(line) + b"\r\n")
-        return await self._reply()
+        self._write(f"{line}\r\n".encode("utf-8", "surrogateescape"))
+        return self._stream.until(self._take_reply)
 
     def _write(self, data: bytes) -> None:
-        if not self._transport or self._transport.is_closing():
+        if not self._stream.write(data):
             raise self._failure("closed the connection")
-        self._transport.write(data)
 
-    async def _reply(self) -> Reply:
-        deadline = self._loop.time() + self.timeout
-        while not (found := self._received and _REPLY.match(self._received)):
-            if self._received and not _UNFINISHED.fullmatch(self._received):
+    def _take_reply(self) -> Reply | None:
+        unread = self._stream.unread
+        if unread:
+            if found := _first_reply(bytes(unread)):
+                reply, size = found
+                del unread[:size]
+                if 300 <= reply.code < 400 and not self._has_sent_data_command:
+                    raise self._failure(f"answered out of turn: {reply}")
+                return reply
+            if len(unread) > _LONGEST_REPLY or not _UNFINISHED.fullmatch(unread):
                 raise self._failure("does not speak SMTP")
-            await self._wait(deadline)
-        self._received = self._received[found.end() :]
-        return Reply(int(found[1]), b"\r\n".join(found[0].splitlines()))
-
-    async def _wait(self, deadline: float | None = None) -> None:
-        if not self._transport:
+        if self._stream.has_ended:
             raise self._failure("closed the connection")
-        self._waiter = waiter = self._loop.create_future()
-        self._deadline = deadline or self._loop.time() + self.timeout
-        # One timer for the connection is much cheaper than a new one for each reply.
-        self._timer = self._timer or self._loop.call_later(_TICK_SECONDS, self._check_deadline)
-        try:
-            await waiter
-        except asyncio.CancelledError:
-            self.abort()
-            raise
+        return None
 
-    def _wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    def _check_deadline(self) -> None:
-        self._timer = None
-        if self._waiter and not self._waiter.done():
-            if self._loop.time() < self._deadline:
-                self._timer = self._loop.call_later(_TICK_SECONDS, self._check_deadline)
-            else:
-                self._waiter.set_exception(self._failure(f"silent for {self.timeout:g} seconds"))
-
-    def _final(self, reply: Reply) -> Reply:
-        if 300 <= reply.code < 400:
-            raise self._failure(f"answered out of turn: {reply}")
-        return reply
+    def _silence(self) -> RelayError:
+        return self._failure(f"silent for {self.timeout:g} seconds")
 
     def _failure(self, cause: str) -> RelayError:
         self.abort()
         if self.is_outcome_unknown:
             cause += " after the end of the data, so it may have the message"
         return RelayError(f"next hop {self.address}: {cause}")
+
+
+@lru_cache(maxsize=16)  # most replies are the same for every message
+def _first_reply(received: bytes) -> tuple[Reply, int] | None:
+    """Return it with its size, if it is whole."""
+    found = _REPLY.match(received, 0, _LONGEST_REPLY)
+    return found and (Reply(int(found[1]), b"\r\n".join(found[0].splitlines())), found.end())

@@ -4,28 +4,33 @@ aiosmtpd's own MAIL, RCPT and DATA are replaced, because they rewrite addresses,
 parameters and long lines that a next hop accepts.
 """
 
-import asyncio
 import re
 import ssl
 import time
+from functools import cache
 from typing import Protocol
 
 from aiosmtpd.smtp import syntax
 
 from filterd import limits, log
-from filterd.address import Address, parse_ip
+from filterd.address import Address
+from filterd.checks.lists import is_among
 from filterd.errors import RelayError
+from filterd.frontends.accepting import client_of
 from filterd.frontends.smtp import sasl, xforward
 from filterd.frontends.smtp.framing import DataDecoder
 from filterd.frontends.smtp.hop import Hop
 from filterd.frontends.smtp.protocol import SmtpProtocol
+from filterd.frontends.stream import TooSlowError
 from filterd.mail.envelope import Envelope
-from filterd.mail.scan import Data
 from filterd.mail.spool import Spool, TooLargeError
 from filterd.pipeline.pipeline import Pipeline
-from filterd.pipeline.reply import DEFERRAL, TOO_LARGE, Reply
+from filterd.pipeline.reply import DEFERRAL, TOO_LARGE
 from filterd.settings import Proxy
 
+# A CR or NUL could end the line for the next hop.
+_MAIL = re.compile(r"(?ai:FROM:)[^\r\0]*")
+_RCPT = re.compile(r"(?ai:TO:)[^\r\0]*")
 _DECLARED_SIZE = re.compile(r">.*\sSIZE=(\d{1,20})(?:\s|$)", re.IGNORECASE)
 _KEEP_ALIVE_SECONDS = 30
 # What each mechanism asks of a client. Its first answer may come with the command.
@@ -77,10 +82,8 @@ class Session(SmtpProtocol):
 
     def admit(self) -> bool:
         assert self.session
-        peer = self.session.peer
-        # Whoever may open a unix socket is on this host.
-        self._client = str(parse_ip(peer[0])) if isinstance(peer, tuple) else "127.0.0.1"
-        if not any(self._client in network for network in self._server.settings.clients):
+        self._client = client_of(self.session.peer)
+        if not is_among(self._client, self._server.settings.clients):
             log.warning("client-refused", client=self._client, fix="add it to proxy.clients")
             self.hang_up("554 5.7.1 This mail filter does not serve your address")
         elif len(self._server.sessions) >= limits.CONNECTIONS:
@@ -93,19 +96,26 @@ class Session(SmtpProtocol):
         return False
 
     async def push(self, status: str | bytes) -> None:
-        line = status.encode(errors="replace") if isinstance(status, str) else status
-        await self.write_line(line)
-        if self.transport and line.startswith(b"421"):
-            self.transport.close()
-        elif self._server.is_draining and not self._hop:
+        self._send(status.encode(errors="replace") if isinstance(status, str) else status)
+
+    def _send(self, reply: bytes) -> None:
+        """Never waits: the stream gives no further command while the client is behind."""
+        if not self.stream.write(reply + b"\r\n"):
+            raise ConnectionResetError
+        if reply.startswith(b"4"):
+            self._was_deferred = True
+            if reply.startswith(b"421"):
+                self.stream.transport.close()
+        if self._server.is_draining and not self._hop:
             self.hang_up(SHUTTING_DOWN)
 
     async def handle_exception(self, error: Exception) -> str:
-        if isinstance(error, asyncio.IncompleteReadError | ConnectionError):
-            return SHUTTING_DOWN  # the client has gone
-        self._server.pipeline.fault(error)
+        if isinstance(error, TooSlowError):
+            self.hang_up("421 4.4.2 Idle for too long")
+            self.stream.transport.abort()  # a client that does not read would keep it open
+        elif not isinstance(error, ConnectionError):
+            self._server.pipeline.fault(error)
         self.end_transaction()
-        self._was_deferred = True
         return str(DEFERRAL)
 
     def end_transaction(self) -> None:
@@ -113,26 +123,26 @@ class Session(SmtpProtocol):
             self._hop.close()
         # XFORWARD_README: the attributes end with the transaction. Postfix sends them anew.
         self._forwarded.clear()
-        self._hop, self._rcpts, self.is_working = None, [], False
+        self._hop, self._rcpts = None, []
 
-    async def _out_of_order(self, reply: str) -> None:
+    def _out_of_order(self, reply: bytes) -> None:
         # A pipelining client must not see a permanent failure that follows from a temporary one.
-        await self.push(str(DEFERRAL) if self._was_deferred else reply)
+        self._send(DEFERRAL.text if self._was_deferred else reply)
 
     @property
     def _may_forward(self) -> bool:
-        return any(self._client in network for network in self._server.settings.xforward_clients)
+        return is_among(self._client, self._server.settings.xforward_clients)
 
     @property
-    def _forwarder_name(self) -> str:
-        """The client's EHLO name, if it is trusted and has sent XFORWARD for this message."""
+    def _ehlo_name(self) -> str:
+        """It counts only if the client is trusted, and has sent XFORWARD for this message."""
         assert self.session
-        return (self.session.host_name or "") if self._envelope.xforward else ""
+        return self.session.host_name or ""
 
     def _next_hop(self) -> Address:
         """Submitted mail has had the site's checks and aliases, so it has a port of its own."""
         settings = self._server.settings
-        if self._forwarder_name != sasl.SUBMISSION:
+        if not self._envelope.xforward or self._ehlo_name != sasl.SUBMISSION:
             return settings.relay
         if not settings.submission_relay:
             raise RelayError("proxy.submission_relay is not set; the Postfix script prints it")
@@ -141,108 +151,100 @@ class Session(SmtpProtocol):
     @syntax("EHLO hostname")
     async def smtp_EHLO(self, hostname: str | None) -> None:
         if not hostname:
-            await self.push("501 5.5.4 Syntax: EHLO hostname")
+            self._send(b"501 5.5.4 Syntax: EHLO hostname")
             return
         assert self.session
         self.end_transaction()
         self.session.host_name, self.session.extended_smtp = hostname, True
-        offers = [self.hostname, "PIPELINING", f"SIZE {limits.MESSAGE_SIZE}", "8BITMIME", "DSN"]
-        if self._may_forward:
-            offers.append(" ".join(("XFORWARD", *xforward.NAMES)))
-        if self.tls_context and not self.session.ssl:
-            offers.append("STARTTLS")
-        if self._server.accepts_auth:
-            offers.append(" ".join(("AUTH", *_CHALLENGES)))
-        await self.push("".join(f"250-{offer}\r\n" for offer in offers) + "250 SMTPUTF8")
+        offers_tls = bool(self.tls_context) and not self.session.ssl
+        self._send(_offers(self.hostname, self._may_forward, offers_tls, self._server.accepts_auth))
 
     async def smtp_AUTH(self, arg: str | None) -> None:
         """Only `filterd dev` offers it. Any credentials pass, and they grant nothing."""
         mechanism, *given = (arg or "").split() or [""]
         if not self._server.accepts_auth:
-            await self.push("502 5.5.1 Command not offered")
+            self._send(b"502 5.5.1 Command not offered")
         elif not mechanism:
-            await self.push("501 5.5.4 Syntax: AUTH mechanism [initial-response]")
+            self._send(b"501 5.5.4 Syntax: AUTH mechanism [initial-response]")
         elif not await self.check_helo_needed("EHLO"):
             for challenge in _CHALLENGES.get(mechanism.upper(), [""])[len(given) :]:
                 if not isinstance(await self.challenge_auth(challenge), bytes):
                     return  # the client cancelled or sent no base64, and has been told
-            await self.push("235 2.7.0 Authentication successful")
+            self._send(b"235 2.7.0 Authentication successful")
 
     @syntax("XFORWARD attribute=value ...")
     async def smtp_XFORWARD(self, arg: str | None) -> None:
         if not self._may_forward:
-            await self.push("550 5.7.0 XFORWARD is not allowed from your address")
+            self._send(b"550 5.7.0 XFORWARD is not allowed from your address")
         elif self._hop:
-            await self.push("503 5.5.1 XFORWARD must come before MAIL")
-        elif not arg or _breaks_line(arg) or not self._forwarded.add(arg):
-            await self.push("501 5.5.4 Syntax: XFORWARD attribute=value ...")
+            self._send(b"503 5.5.1 XFORWARD must come before MAIL")
+        elif not arg or "\r" in arg or "\0" in arg or not self._forwarded.add(arg):
+            self._send(b"501 5.5.4 Syntax: XFORWARD attribute=value ...")
         else:
-            await self.push("250 2.0.0 Ok")
+            self._send(b"250 2.0.0 Ok")
 
     @syntax("MAIL FROM:<address> [parameters]")
     async def smtp_MAIL(self, arg: str | None) -> None:
-        if await self.check_helo_needed():
-            return
-        if self._hop:
-            await self.push("503 5.5.1 Nested MAIL command")
-        elif not arg or arg[:5].upper() != "FROM:" or _breaks_line(arg):
-            await self.push("501 5.5.4 Syntax: MAIL FROM:<address>")
-        elif _declared_size(arg) > limits.MESSAGE_SIZE:
-            await self.push(TOO_LARGE.text)
+        assert self.session
+        if not self.session.host_name:
+            await self.check_helo_needed()
+        elif self._hop:
+            self._send(b"503 5.5.1 Nested MAIL command")
+        elif not arg or not _MAIL.fullmatch(arg):
+            self._send(b"501 5.5.4 Syntax: MAIL FROM:<address>")
+        elif "=" in arg and _declared_size(arg) > limits.MESSAGE_SIZE:
+            self._send(TOO_LARGE.text)
         else:
             self._envelope = self._forwarded.envelope(arg, self._client)
-            self._hop = self._server.new_hop(self._next_hop())
-            self.is_working, self._was_deferred = True, False
+            self._hop, self._was_deferred = self._server.new_hop(self._next_hop()), False
             reply = await self._hop.mail(self._envelope)
             if not reply.is_ok:
                 self.end_transaction()
-            await self._answer(reply)
+            self._send(reply.text)
 
     @syntax("RCPT TO:<address> [parameters]")
     async def smtp_RCPT(self, arg: str | None) -> None:
         if not self._hop:
-            await self._out_of_order("503 5.5.1 Send MAIL first")
-        elif not arg or arg[:3].upper() != "TO:" or _breaks_line(arg):
-            await self.push("501 5.5.4 Syntax: RCPT TO:<address>")
+            self._out_of_order(b"503 5.5.1 Send MAIL first")
+        elif not arg or not _RCPT.fullmatch(arg):
+            self._send(b"501 5.5.4 Syntax: RCPT TO:<address>")
         elif len(self._rcpts) >= limits.RECIPIENTS:
-            await self.push("452 4.5.3 Too many recipients")
+            self._send(b"452 4.5.3 Too many recipients")
         else:
-            self.is_working = True
             reply = await self._hop.rcpt(arg)
             if reply.is_ok:
                 self._rcpts.append(arg)
-            await self._answer(reply)
+            self._send(reply.text)
 
     @syntax("DATA")
     async def smtp_DATA(self, arg: str | None) -> None:
-        hop = self._hop
+        hop, pipeline = self._hop, self._server.pipeline
         if not hop or not self._rcpts:
-            await self._out_of_order("503 5.5.1 No valid recipients")
+            self._out_of_order(b"503 5.5.1 No valid recipients")
             return
-        await self.push("354 End data with <CR><LF>.<CR><LF>")
-        spool = Spool(self._server.pipeline.settings.state_dir)
+        self._send(b"354 End data with <CR><LF>.<CR><LF>")
+        spool = Spool(pipeline.settings.state_dir)
         try:
-            data = await self._receive(spool, hop)
-            self.is_working = True
-            envelope = self._envelope._replace(
-                rcpts=tuple(self._rcpts),
-                is_authenticated=sasl.is_authenticated(self._forwarder_name, data),
-            )
-            reply = (await self._server.pipeline.process(envelope, data, hop.deliver)).reply
+            await self._receive(spool, hop)
+            data, envelope = spool.read(), self._envelope._replace(rcpts=tuple(self._rcpts))
+            if envelope.xforward and sasl.is_authenticated(self._ehlo_name, data):
+                envelope = envelope._replace(is_authenticated=True)
+            reply = (await pipeline.process(envelope, data, hop.deliver)).reply
         except TooLargeError:
             log.warning("message-too-large", client=self._envelope.client, size=spool.size)
             reply = TOO_LARGE
         finally:
             spool.close()
         self.end_transaction()
-        await self._answer(reply)
+        self._send(reply.text)
 
-    async def _receive(self, spool: Spool, hop: Hop) -> Data:
+    async def _receive(self, spool: Spool, hop: Hop) -> None:
         """Read to the end of the data whatever happens, or the rest would be taken for commands."""
         decoder, hop_used = DataDecoder(), time.monotonic()
         failure: Exception | None = None
         while decoder.rest is None:
-            chunk = await self.read_chunk()
+            if not (chunk := await self.stream.read()):
+                raise ConnectionResetError
             try:
                 spool.write(decoder.feed(chunk))
                 if not failure and time.monotonic() - hop_used > _KEEP_ALIVE_SECONDS:
@@ -254,21 +256,24 @@ class Session(SmtpProtocol):
                 self._server.pipeline.fault(error)
                 self.hang_up(str(DEFERRAL).replace("451", "421", 1))
                 raise ConnectionResetError from error
-        self.unread(decoder.rest)
+        if decoder.rest:
+            self.stream.unread[:0] = decoder.rest  # the next commands
         if failure:
             raise failure
-        return spool.read()
 
-    async def _answer(self, reply: Reply) -> None:
-        self._was_deferred |= reply.code // 100 == 4
-        self.wait_for_client()
-        await self.push(reply.text)
+
+@cache
+def _offers(hostname: str, offers_xforward: bool, offers_tls: bool, offers_auth: bool) -> bytes:
+    offers = [hostname, "PIPELINING", f"SIZE {limits.MESSAGE_SIZE}", "8BITMIME", "DSN"]
+    if offers_xforward:
+        offers.append(" ".join(("XFORWARD", *xforward.NAMES)))
+    if offers_tls:
+        offers.append("STARTTLS")
+    if offers_auth:
+        offers.append(" ".join(("AUTH", *_CHALLENGES)))
+    return "".join([*(f"250-{offer}\r\n" for offer in offers), "250 SMTPUTF8"]).encode()
 
 
 def _declared_size(mail: str) -> int:
     found = _DECLARED_SIZE.match(mail, mail.rfind(">"))
     return int(found[1]) if found else 0
-
-
-def _breaks_line(argument: str) -> bool:
-    return "\r" in argument or "\0" in argument

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from filterd import limits
-from filterd.frontends.spamd.connection import Connection
 from filterd.frontends.spamd.request import Request, RequestError
+from filterd.frontends.stream import Stream
 from filterd.mail.header import READ_WHOLE
 from filterd.mail.scan import WINDOW, Data, search
 from filterd.mail.spool import Spool, TooLargeError
@@ -55,12 +55,13 @@ class Message(NamedTuple):
         return self.from_line + edited.replace(b"\r\n", b"\n"), body
 
 
-async def receive(connection: Connection, request: Request, spool_folder: Path) -> Data:
+async def receive(stream: Stream, request: Request, spool_folder: Path) -> Data:
     length = request.length()
     inflater = zlib.decompressobj() if request.is_compressed() else None
     left = limits.MESSAGE_SIZE + 1 if length is None else length
     with closing(Spool(spool_folder)) as spool:
-        while left and (chunk := await connection.read(min(left, WINDOW))):
+        while left and (chunk := await stream.read()):
+            chunk, stream.unread[:0] = chunk[:left], chunk[left:]
             left -= len(chunk)
             if inflater:
                 await _inflate(inflater, chunk, spool)
@@ -70,7 +71,7 @@ async def receive(connection: Connection, request: Request, spool_folder: Path) 
             raise TooLargeError
         if length is not None and left:
             raise RequestError(f"the message ended {left} bytes short of its Content-length")
-        if connection.unread.strip(b"\r\n"):  # some clients add a line end that they do not count
+        if stream.unread.strip(b"\r\n"):  # some clients add a line end that they do not count
             raise RequestError("the message is longer than its Content-length")
         if inflater and not inflater.eof:
             raise RequestError("the compressed message is cut short", os.EX_DATAERR)

@@ -3,14 +3,16 @@
 import asyncio
 import os
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from filterd import limits, log
+from filterd.checks.lists import is_among
+from filterd.frontends.accepting import accept
 from filterd.frontends.spamd.connection import Connection
 from filterd.frontends.spamd.request import RequestError
 from filterd.frontends.spamd.session import Session, our_fault
+from filterd.frontends.stream import Stream
 from filterd.mail.spool import TooLargeError
 from filterd.pipeline.pipeline import Pipeline
 from filterd.settings import Spamd
@@ -35,28 +37,22 @@ class SpamdServer:
         return not self._tasks
 
     async def start(self, listener: socket.socket) -> None:
-        loop = self._loop = asyncio.get_running_loop()
-        create = (
-            loop.create_unix_server if listener.family == socket.AF_UNIX else loop.create_server
-        )
-        self._listener = await create(lambda: Connection(self._open), sock=listener, backlog=1024)
-        self._time_out_clients()
+        self._loop = asyncio.get_running_loop()
+        self._listener = await accept(listener, lambda: Stream(SILENT_SECONDS, self._open))
 
     def drain(self) -> None:
         """Take no new connections, and answer those that are open."""
         self._is_draining = True
         if self._listener:
             self._listener.close()
-
-    def _time_out_clients(self) -> None:
-        """One timer for all costs less than one for each."""
-        now = time.monotonic()
-        silence = _SILENT_SECONDS_WHEN_STOPPING if self._is_draining else SILENT_SECONDS
         for connection in self._tasks:
-            connection.time_out(now, silence)
-        self._loop.call_later(1, self._time_out_clients)
+            connection.stream.limit(_SILENT_SECONDS_WHEN_STOPPING)
 
-    def _open(self, connection: Connection) -> None:
+    def _open(self, stream: Stream) -> None:
+        connection = Connection(stream)
+        stream.limit(
+            _SILENT_SECONDS_WHEN_STOPPING if self._is_draining else SILENT_SECONDS, TOTAL_SECONDS
+        )
         self._tasks[connection] = self._loop.create_task(self._serve(connection))
 
     async def _serve(self, connection: Connection) -> None:
@@ -65,17 +61,16 @@ class SpamdServer:
                 await self._answer(connection)
                 await connection.finish()
         finally:
-            connection.close()
+            connection.stream.transport.abort()
             del self._tasks[connection]
 
     async def _answer(self, connection: Connection) -> None:
-        session = Session(connection, self._pipeline, self._teaching)
         try:
-            connection.deadline = time.monotonic() + _SECONDS_WHEN_REFUSED
-            self._admit(connection)
-            connection.deadline = time.monotonic() + TOTAL_SECONDS
+            if refusal := self._why_not_admitted(connection):
+                connection.stream.limit(total=_SECONDS_WHEN_REFUSED)
+                raise refusal
             if await connection.has_more():  # or it only checked that the port is open
-                await session.run()
+                await Session(connection, self._pipeline, self._teaching).run()
             return
         except RequestError as error:
             refusal = error
@@ -84,19 +79,20 @@ class SpamdServer:
             refusal = RequestError(cause, os.EX_DATAERR)
         except TimeoutError:
             refusal = RequestError("the client is too slow", os.EX_TEMPFAIL)
-            connection.deadline = time.monotonic() + _SECONDS_WHEN_REFUSED
+            connection.stream.limit(total=_SECONDS_WHEN_REFUSED)
         except ConnectionError:
             raise
         except Exception as error:
             self._pipeline.fault(error, client=connection.client)
             refusal = our_fault()
         log.warning("request-failed", client=connection.client, cause=refusal)
-        if not session.has_begun_answer:
+        if not connection.has_written:
             await connection.write(refusal.as_reply())
 
-    def _admit(self, connection: Connection) -> None:
+    def _why_not_admitted(self, connection: Connection) -> RequestError | None:
         clients = (self._pipeline.settings.spamd or Spamd()).clients
-        if not any(connection.client in network for network in clients):
-            raise RequestError("the client's address is not in spamd.clients", os.EX_NOPERM)
+        if not is_among(connection.client, clients):
+            return RequestError("the client's address is not in spamd.clients", os.EX_NOPERM)
         if len(self._tasks) > limits.CONNECTIONS:
-            raise RequestError("too many connections", os.EX_TEMPFAIL)
+            return RequestError("too many connections", os.EX_TEMPFAIL)
+        return None

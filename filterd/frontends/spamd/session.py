@@ -34,7 +34,6 @@ class Session:
         self._pipeline = pipeline
         self._teaching = teaching
         self._scored: tuple[Scan, float] | None = None
-        self.has_begun_answer = False
 
     async def run(self) -> None:
         connection, settings = self._connection, self._pipeline.settings
@@ -42,19 +41,19 @@ class Session:
         if command == "SKIP":  # the client has changed its mind
             return
         if command == "PING":
-            await self._write(b"SPAMD/1.5 0 PONG\r\n")
+            await self._connection.write(b"SPAMD/1.5 0 PONG\r\n")
             return
         request = Request(command, version, read_fields(await connection.read_until(BLANK_LINE)))
         if command == "TELL" and not (settings.spamd and settings.spamd.tell):
             raise RequestError("TELL is off; set spamd.tell = true", os.EX_NOPERM)
         tell = read_tell(request) if command == "TELL" else None
-        sent = await receive(connection, request, settings.state_dir)
+        sent = await receive(connection.stream, request, settings.state_dir)
         message = await _reading(sent, Message.of, sent, settings.state_dir)
         await (self._teach(tell, message) if tell else self._score(request, message))
 
     async def _teach(self, tell: Tell, message: Message) -> None:
         job = self._teaching.submit(tell.carry_out, message.data, self._pipeline.learning)
-        await self._write(_OK + await asyncio.wrap_future(job) + b"\r\n")
+        await self._connection.write(_OK + await asyncio.wrap_future(job) + b"\r\n")
 
     async def _score(self, request: Request, message: Message) -> None:
         envelope = envelope_of(message, request.user)
@@ -75,7 +74,7 @@ class Session:
         ):
             text = "".join(f"{line}\n" for line in verdict.report(scan, score))
         body = text.encode()
-        await self._write(_answer_header(request, score, len(body)) + body)
+        await self._connection.write(_answer_header(request, score, len(body)) + body)
 
     async def _take(self, scan: Scan) -> Reply:
         """Stands in for delivery. The reply goes only to the history."""
@@ -100,14 +99,12 @@ class Session:
             start = len(sent)
         body = in_pieces(sent, start)
         length = len(header) + len(sent) - start
-        await self._write(_answer_header(request, score, length) + header + next(body, b""))
+        await self._connection.write(
+            _answer_header(request, score, length) + header + next(body, b"")
+        )
         for piece in body:
-            await self._write(piece)
+            await self._connection.write(piece)
             await asyncio.sleep(0)
-
-    async def _write(self, data: bytes) -> None:
-        self.has_begun_answer = True
-        await self._connection.write(data)
 
 
 async def _reading(data: Data, step: Callable[..., T], *arguments: object) -> T:
