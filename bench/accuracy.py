@@ -1,11 +1,12 @@
 """Accuracy, calibration and ways of training: python -m bench.accuracy CORPORA
 
-Needs Debian's bogofilter. Writes docs/roc.svg.
+Needs Debian's bogofilter. Writes docs/training.svg.
 """
 
 import random
 import statistics
 import subprocess
+from collections import defaultdict
 from itertools import pairwise, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,7 @@ import numpy as np
 
 from bench import peers
 from bench.common import CORPORA, heading, row, rows_of
-from bench.plot import write_roc_plot
+from bench.plot import write_training_plot
 from filterd.classify import measures, odds
 from filterd.classify.layout import CLASSIFIERS
 from filterd.evaluate.evaluation import Evaluation, Result, by_label
@@ -25,9 +26,11 @@ from filterd.settings import Settings
 SPLITS = 3
 OTHER = {"ham": "spam", "spam": "ham"}
 REPORTED = {
-    "only mistakes and unsure": lambda label, verdict: verdict != label,
+    "only mistakes and unsure mail": lambda label, verdict: verdict != label,
     "only missed spam": lambda label, verdict: label == "spam" != verdict,
 }
+# bogofilter takes no notice of order, and has no starter set.
+OURS_ALONE = ("all ham, then all spam", "all spam, then all ham", "no lessons")
 BANDS = (0, 0.05, 0.3, 0.7, 0.95, 0.99, 1)
 
 
@@ -37,14 +40,12 @@ def called(results, label, verdict):
 
 
 def figures(results):
-    return (
-        measures.roc_error(*by_label(results)),
-        called(results, "ham", "spam"),
-        called(results, "spam", "spam"),
-    )
+    return called(results, "ham", "spam"), called(results, "spam", "spam")
 
 
 class Ours:
+    name = "filterd"
+
     def __init__(self, _):
         self.evaluation = Evaluation(Settings())
 
@@ -56,6 +57,8 @@ class Ours:
 
 
 class Bogofilter:
+    name = "bogofilter"
+
     def __init__(self, folder):
         self.words = Path(folder, "wordlist.db")
         self.argv = ["bogofilter", "-C", "-d", folder, "--db-transaction=no", "-b"]
@@ -93,16 +96,16 @@ def ways_of_training(taught, chance):
     ham, spam = ([x for x in taught if x.label == label] for label in OTHER)
     some_ham, some_spam = ([x for x in mixed if x.label == label] for label in OTHER)
     ways = {
-        "shuffled": [mixed],
+        "all mail, shuffled": [mixed],
         "all ham, then all spam": [ham, spam],
         "all spam, then all ham": [spam, ham],
-        "1,000 mixed, then spam reports": [
+        "the first 1,000, then only spam": [
             taught[:1000],
             *([x] for x in taught[1000:] if x.label == "spam"),
         ],
         "ten times as much spam": [spam + some_ham[: len(spam) // 10]],
         "ten times as much ham": [ham + some_spam[: len(ham) // 10]],
-        "5% wrong labels": [
+        "all mail, 5% mislabelled": [
             [x._replace(label=OTHER[x.label]) if chance.random() < 0.05 else x for x in mixed]
         ],
     }
@@ -132,8 +135,8 @@ def on_reports(kind, is_reported, taught, held_out):
 
 
 def robustness(lessons):
-    """Return the mean figures of each filter for each way of training."""
-    table = {}
+    """Return the mean percentages of ham lost and spam caught, by way of training and filter."""
+    table = defaultdict(lambda: defaultdict(list))
     for split in range(SPLITS):
         chance = random.Random(split)
         chosen = set(chance.sample(range(len(lessons)), len(lessons) // 3))
@@ -141,13 +144,14 @@ def robustness(lessons):
             [x for n, x in enumerate(lessons) if (n in chosen) == side] for side in (True, False)
         )
         for way, commands in ways_of_training(taught, chance).items():
-            for kind in (Ours,) if way.startswith(("all ", "no ")) else (Ours, Bogofilter):
-                table.setdefault((kind, way), []).append(after_training(kind, commands, held_out))
+            for kind in (Ours,) if way in OURS_ALONE else (Ours, Bogofilter):
+                table[way][kind.name].append(after_training(kind, commands, held_out))
         for (way, is_reported), kind in product(REPORTED.items(), (Ours, Bogofilter)):
-            table.setdefault((kind, way), []).append(
-                on_reports(kind, is_reported, taught, held_out)
-            )
-    return {key: np.mean(runs, axis=0) for key, runs in table.items()}
+            table[way][kind.name].append(on_reports(kind, is_reported, taught, held_out))
+    return {
+        way: {name: np.mean(runs, axis=0) for name, runs in by_filter.items()}
+        for way, by_filter in table.items()
+    }
 
 
 def bogofilter_online(lessons):
@@ -183,7 +187,6 @@ def main():
             for c in CORPORA
         ),
     )
-    write_roc_plot(Path("docs/roc.svg"), scores)
 
     settled = [runs[c]["ensemble"][WARM_UP:] for c in CORPORA]
     heading("after the first 1,000", *CORPORA)
@@ -204,11 +207,8 @@ def main():
             f"{len(band):,}",
             *(f"{statistics.mean(x):.4f}" for x in zip(*band, strict=True)),
         )
-    means = [robustness(lessons) for lessons in corpora.values()]
-    for kind, name in ((Ours, "filterd"), (Bogofilter, "bogofilter")):
-        heading(name, *CORPORA)
-        for way in (way for of_kind, way in means[0] if of_kind is kind):
-            row(way, *("{1:.2f} / {2:.1f} ({0:.3f})".format(*own[kind, way]) for own in means))
+    means = {name: robustness(lessons) for name, lessons in corpora.items()}
+    write_training_plot(Path("docs/training.svg"), means)
 
 
 if __name__ == "__main__":

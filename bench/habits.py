@@ -116,13 +116,13 @@ def main():
     given, corpora = arguments()
     if set(given.filters) & set(CUTOFFS):
         peers.isolate()
-    heading("ham lost / spam caught, %", *corpora)
+    heading("Spam caught (ham lost), %", *corpora)
     for name in given.filters:
         opener = (
             partial(peer, name=name) if name in CUTOFFS else partial(filterd, config=given.config)
         )
         figures = [measure(opener, rows, given.start, given.draws) for rows in corpora.values()]
-        row(name, *(f"{lost:.2f} / {caught:.1f}" for lost, caught in figures))
+        row(name, *(f"{caught:.1f} ({lost:.2f})" for lost, caught in figures))
 
 
 if __name__ == "__main__":

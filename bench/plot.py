@@ -1,41 +1,53 @@
-"""The plot of docs/accuracy.md."""
+"""The plot of docs/accuracy.md: spam caught and ham lost, for each way of training."""
 
-from filterd.classify import measures
-from filterd.web import charts
-
-_COLOURS = {"ensemble": "#1d5bbf", "robinson": "#17796b", "bogofilter": "#c23a32"}
-_TICKS = (0.01, 0.1, 1, 10, 100)
-_SIDE = 200
+_COLOURS = {"filterd": "#1d5bbf", "bogofilter": "#a8aeb8"}
+_MUCH_HAM, _WARNING = 0.5, "#c23a32"  # a loss of this many percent is printed in this colour
+_LEFT, _TOP, _PANEL, _FULL_BAR, _ROW, _BAR = 212, 78, 176, 92, 34, 12  # in pixels
 
 
-def write_roc_plot(path, scores):
-    scale = charts.logarithmic(_TICKS[0], _TICKS[-1])
-    width = 30 + 270 * len(scores)
+def write_training_plot(path, figures):
+    """`figures[corpus][way][filter]` holds the percentages of ham lost and of spam caught."""
+    ways = list(next(iter(figures.values())))
+    width, height = _LEFT + _PANEL * len(figures), _TOP + _ROW * len(ways) + 6
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} 300"',
-        'font-family="sans-serif" font-size="12">',
-        f'<rect width="{width}" height="300" fill="#fff"/>',
-        '<text x="60" y="285">Spam missed (up) against ham lost (across), in percent.</text>',
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}"',
+        'font-family="sans-serif" font-size="12" fill="#1c2330">',
+        f'<rect width="{width}" height="{height}" fill="#fff"/>',
+        *_legend(),
     ]
-    for number, (name, colour) in enumerate(_COLOURS.items()):
-        parts.append(f'<text x="{570 + 80 * number}" y="285" fill="{colour}">{name}</text>')
-    for number, (corpus, curves) in enumerate(scores.items()):
-        parts.append(
-            f'<g transform="translate({60 + 270 * number} 35)">'
-            f'<text y="-12" font-weight="bold">{corpus}</text>'
-        )
-        for tick in _TICKS:
-            at = round(scale(tick) * _SIDE / 100)
-            parts += [
-                f'<path d="M{at} 0V{_SIDE}M0 {at}H{_SIDE}" stroke="#ddd"/>',
-                f'<text x="{at}" y="{_SIDE + 16}" text-anchor="middle">{tick:g}</text>',
-                f'<text x="-6" y="{_SIDE - at + 4}" text-anchor="end">{tick:g}</text>',
-            ]
-        for name, colour in _COLOURS.items():
-            points = charts.points(*measures.roc_curve(*curves[name]), scale, scale)
-            parts.append(
-                f'<polyline transform="scale({_SIDE / 100})" fill="none" stroke="{colour}"'
-                f' stroke-width="0.8" points="{points}"/>'
-            )
-        parts.append("</g>")
+    for number, way in enumerate(ways):
+        y = _TOP + _ROW * number
+        if number % 2 == 0:
+            parts.append(f'<rect y="{y}" width="{width}" height="{_ROW}" fill="#f3f4f6"/>')
+        parts.append(f'<text x="8" y="{y + 21}">{way}</text>')
+        for column, results in enumerate(figures.values()):
+            parts += _bars(_LEFT + _PANEL * column, y, results[way])
+    for column, corpus in enumerate(figures):
+        x = _LEFT + _PANEL * column
+        parts.append(f'<text x="{x}" y="{_TOP - 8}" font-weight="bold">{corpus}</text>')
     path.write_text("\n".join([*parts, "</svg>\n"]))
+
+
+def _legend():
+    yield '<text x="8" y="20" font-size="15" font-weight="bold">Spam caught, in percent</text>'
+    yield (
+        '<text x="8" y="40">In brackets is the percentage of ham lost,'
+        f' <tspan fill="{_WARNING}">in red from {_MUCH_HAM}</tspan>.</text>'
+    )
+    yield f'<text x="8" y="{_TOP - 8}" font-weight="bold">Trained on</text>'
+    for number, (name, colour) in enumerate(_COLOURS.items()):
+        x = _LEFT + 2 * _PANEL + 90 * number
+        yield f'<rect x="{x}" y="30" width="{_BAR}" height="{_BAR}" fill="{colour}"/>'
+        yield f'<text x="{x + _BAR + 5}" y="40">{name}</text>'
+
+
+def _bars(x, top, results):
+    for name, (lost, caught) in results.items():
+        y = top + 4 + (_BAR + 2) * list(_COLOURS).index(name)
+        length = round(_FULL_BAR * caught / 100)
+        warning = f' fill="{_WARNING}" font-weight="bold"' if lost >= _MUCH_HAM else ""
+        yield f'<rect x="{x}" y="{y}" width="{length}" height="{_BAR}" fill="{_COLOURS[name]}"/>'
+        yield (
+            f'<text x="{x + length + 4}" y="{y + 10}" font-size="11">{caught:.1f}'
+            f" <tspan{warning}>({lost:.2f})</tspan></text>"
+        )
