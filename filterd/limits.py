@@ -1,4 +1,4 @@
-"""What a client may ask of the daemon. docs/faults.md states these to users."""
+"""What a client may ask of the daemon. docs/operations.md states these to users."""
 
 MESSAGE_SIZE = 150 * 1024 * 1024
 IN_MEMORY = 256 * 1024  # a larger message is spooled to disk

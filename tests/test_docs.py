@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import tomllib
 
 import pytest
 
@@ -11,12 +12,17 @@ from filterd.policy.decision import Decision
 from filterd.web import api
 from tests.support.system import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def first_cells(page, heading):
     text = (ROOT / "docs" / page).read_text().partition(f"## {heading}\n")[2].partition("\n## ")[0]
     return dict(re.findall(r"(?m)^\| `([^`]+)` \|(.*)", text))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 def leaf_settings():
@@ -58,11 +64,11 @@ def test_every_header_and_api_call_is_documented():
     headers = Decision(1, "spam", "", "deliver", 0.9).headers("6b9820efac5b")
     assert list(first_cells("reference.md", "Headers")) == [name for name, _ in headers]
     routes = {f"{min(route.methods)} {route.path_format}" for route in api.ROUTES}
-    assert set(first_cells("api.md", "HTTP")) == routes
+    assert set(first_cells("reference.md", "HTTP API")) == routes
 
 
 def test_the_stated_limits_are_the_real_ones():
-    text = (ROOT / "docs/faults.md").read_text()
+    text = (ROOT / "docs/operations.md").read_text()
     counts = (limits.RECIPIENTS, limits.CONNECTIONS, limits.COMMAND_LENGTH)
     for stated in (f"{limits.MESSAGE_SIZE >> 20} MiB", *(f"{count:,}" for count in counts)):
         assert f"| {stated}" in text
@@ -71,9 +77,22 @@ def test_the_stated_limits_are_the_real_ones():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_settings_load(page, tmp_path):
     text = page.read_text()
-    for link in re.findall(r"\]\(([^)#]+)", text):
-        assert (page.parent / link).exists()
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text()
-    for block in re.findall(r"(?s)```toml\n(.*?)```|filterd.toml <<'EOF'\n(.*?)EOF", text):
-        (tmp_path / "settings").write_text("".join(block))
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
+    appended = re.findall(r"(?s)filterd.toml <<'EOF'\n(.*?)EOF", text)
+    shown = re.findall(r"(?s)```toml\n(.*?)```", text)
+    if page.name == "first-week.md":  # its steps add up, and a section may appear only once
+        appended = ["".join(appended)]
+    for block in (*shown, *appended):
+        site = "" if "[site]" in block else '[site]\ndomains = ["example.org"]\n'
+        (tmp_path / "settings").write_text(block + site)
         settings_file.load(tmp_path / "settings")
+
+
+def test_the_changelog_starts_with_the_present_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    newest = re.search(r"(?m)^## (.*)", (ROOT / "CHANGELOG.md").read_text())[1]
+    assert newest == ("Unreleased" if "dev" in version else version)
