@@ -23,11 +23,12 @@ class Counters:
         self._lock = threading.Lock()
 
     def count_message(self, verdict: str, outcome: str, seconds: float) -> None:
-        start, bucket = self.row * len(_NAMES), SECONDS[bisect_left(SECONDS, seconds)]
-        with self._lock:
-            for name in (verdict, outcome, bucket):
-                self._values[start + _COLUMN[name]] += 1
-            self._values[start + _COLUMN["seconds"]] += seconds
+        """Only the event loop calls this, so it needs no lock."""
+        values, start = self._values, self.row * len(_NAMES)
+        values[start + _COLUMN[verdict]] += 1
+        values[start + _COLUMN[outcome]] += 1
+        values[start + _COLUMN[SECONDS[0]] + bisect_left(SECONDS, seconds)] += 1
+        values[start + _COLUMN["seconds"]] += seconds
 
     def count_error(self, kind: str) -> None:
         with self._lock:

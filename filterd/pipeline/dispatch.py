@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from filterd import log
 from filterd.errors import FilterdError
@@ -24,7 +25,7 @@ _STORE_SECONDS = 9
 _NOBODY_LEFT = Outcome("deliver", OK)  # all recipients have it from an earlier attempt
 
 
-class Exits(NamedTuple):
+class Exits(Struct, frozen=True):
     """The ways out that a front end offers. `Pipeline.process` describes them."""
 
     deliver: HandOver
@@ -32,8 +33,7 @@ class Exits(NamedTuple):
     send_copy: HandOver | None = None
 
 
-@dataclass(slots=True)
-class Dispatch:
+class Dispatch(Struct):
     """One message. `copies` has any held copy first; afterwards, it has those to be recorded."""
 
     store: Store
@@ -98,7 +98,7 @@ class Dispatch:
         self.copies = [copy for copy in self.copies if copy.envelope.rcpts]
 
     async def _hand_over(self, copy: Scan) -> Outcome:
-        deliver, hold, send_copy = self.exits
+        deliver, hold, send_copy = self.exits.deliver, self.exits.hold, self.exits.send_copy
         action, is_last = copy.decision.action, copy is self.copies[-1]
         way = hold if hold and action == "quarantine" else deliver
         try:
@@ -111,7 +111,7 @@ class Dispatch:
                 self.copies.insert(self.copies.index(copy) + 1, rest)
             reply = error.reply
         # What a milter leaves with its MTA is safe only with the reply, which ends the receipt.
-        if reply.is_ok and self.receipt and not (send_copy and is_last):
+        if self.receipt and reply.is_ok and not (send_copy and is_last):
             self.receipt.add(copy.envelope.recipients)
         return _outcome_of(action, reply)
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from filterd import log
 from filterd.checks.checks import Checks
 from filterd.checks.facts import Facts
+from filterd.checks.lists import is_among
 from filterd.checks.replies import Replies
 from filterd.checks.settlements import Settlements
 from filterd.errors import FilterdError, RelayError
@@ -28,6 +29,7 @@ from filterd.pipeline.scan import HandOver, Outcome, Scan
 from filterd.pipeline.scorer import Scorer
 from filterd.policy.decision import Decision
 from filterd.policy.recipients import Policies
+from filterd.policy.rules import ContentScore
 from filterd.settings import Settings
 from filterd.store.digests import may_be_digest
 from filterd.store.store import Store
@@ -128,8 +130,7 @@ class Pipeline:
 
     def is_outgoing(self, envelope: Envelope) -> bool:
         clients = self.settings.site.clients
-        is_own = bool(clients) and any(envelope.client in net for net in clients)
-        return envelope.is_authenticated or is_own
+        return envelope.is_authenticated or (bool(clients) and is_among(envelope.client, clients))
 
     def fault(self, error: BaseException, **details: object) -> None:
         """Count and log an error."""
@@ -155,14 +156,18 @@ class Pipeline:
         self, envelope: Envelope, data: Data, started: float, is_outgoing: bool, may_withhold: bool
     ) -> list[Scan]:
         """Gather facts, score and decide."""
-        excerpt = await self._reading(data, self._read, data)
-        verified, authserv_id = None, self.authserv_id
+        excerpt = verified = None
+        authserv_id = self.authserv_id
         if self._verifier and not is_outgoing:
-            run = partial(self._reading, data)
+            excerpt, run = await self._reading(data, self._read, data), partial(self._reading, data)
             verified = await self._verifier.verify(envelope, data, excerpt.link_hosts, run)
         gather = self._checks.gather
-        facts = await self._reading(data, gather, envelope, data, verified, is_outgoing)
-        score = await self._reading(data, self._scorer.score_excerpt, excerpt, facts[0].tokens)
+
+        def assess() -> tuple[list[Facts], ContentScore]:
+            facts = gather(envelope, data, verified, is_outgoing)
+            return facts, self._scorer.score_excerpt(excerpt or self._read(data), facts[0].tokens)
+
+        facts, score = await self._reading(data, assess)
         if self._scorer.wants_second_opinion(score):
             job = self._scoring.submit(self._scorer.reconsidered, score)
             score = await asyncio.wrap_future(job)
@@ -213,13 +218,14 @@ class Pipeline:
         if outcome.action == "deliver":
             self._remember(scan)
         envelope = scan.envelope
-        optional = {"user": envelope.user, "queue_id": envelope.queue_id, "reply": outcome.note}
         log.event(
             "unscored",
             client=envelope.client,
             sender=envelope.sender or "<>",
             action=outcome.action,
-            **{key: value for key, value in optional.items() if value},
+            user=envelope.user or None,
+            queue_id=envelope.queue_id or None,
+            reply=outcome.note or None,
         )
         return outcome
 

@@ -32,14 +32,6 @@ class Recorder:
         self._counters.count_message(decision.verdict, outcome.action, seconds)
         if outcome.action != "defer":  # a deferred message is tallied when it is sent again
             self._store.tallies.add(decision.verdict, decision.indicator)
-        optional = {
-            "reason": decision.reason,
-            "own_verdicts": own and ",".join(f"{address}: {own[address]}" for address in own),
-            "other_copies": ",".join(others),
-            "held_back": decision.held_back,
-            "queue_id": envelope.queue_id,
-            "reply": outcome.note,
-        }
         log.event(
             "message",
             id=scan.id,
@@ -51,7 +43,12 @@ class Recorder:
             verdict=decision.verdict,
             action=outcome.action,
             time=f"{seconds:.4f}",
-            **{key: value for key, value in optional.items() if value},
+            reason=decision.reason or None,
+            own_verdicts=",".join(map(": ".join, own.items())) if own else None,
+            other_copies=",".join(others) if others else None,
+            held_back=decision.held_back,
+            queue_id=envelope.queue_id or None,
+            reply=outcome.note or None,
         )
         if self._store.history.keep_days:
             self.history.add(scan, outcome, others)

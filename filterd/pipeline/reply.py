@@ -1,9 +1,11 @@
 """SMTP replies: the next hop's, and our own."""
 
-from typing import NamedTuple, Self
+from typing import Self
+
+import msgspec
 
 
-class Reply(NamedTuple):
+class Reply(msgspec.Struct, frozen=True, gc=False):
     code: int
     text: bytes  # every line with its code, without the last line end
 

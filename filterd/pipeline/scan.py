@@ -1,8 +1,9 @@
 """One copy of a message in the pipeline, and what became of it."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterator
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
+
+from msgspec import Struct, field
 
 from filterd.checks import results
 from filterd.checks.facts import Facts
@@ -16,14 +17,13 @@ from filterd.policy.decision import OUR_FIELDS, Action, Decision
 from filterd.store.quarantine import new_id
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct, frozen=True, gc=False):
     action: Action | Literal["defer", "refused"]  # refused: for good, by the next hop
     reply: Reply  # for the client
     note: str = ""  # for the log
 
 
-@dataclass(eq=False, slots=True)
-class Scan:
+class Scan(Struct, eq=False):
     """A message has one for each group of recipients with the same verdict and action."""
 
     envelope: Envelope

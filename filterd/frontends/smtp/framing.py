@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 import cython
 
 _END = b"\r\n.\r\n"
+_DOT = cython.declare(cython.long, 1)  # a line starts with a dot
+_BARE = cython.declare(cython.long, 2)  # a CR or LF stands alone
 
 
 class DataDecoder:
@@ -22,27 +24,26 @@ class DataDecoder:
     def feed(self, chunk: bytes) -> bytes:
         data: bytes = self._held + chunk
         # Usually the end is the only line that starts with a dot, so no search is needed.
-        dots = _count_dots(data)
-        if dots == 1 and data.endswith(_END):
-            end = len(data) - len(_END)
-        else:
-            end = data.find(_END) if dots else -1
+        end: cython.long = len(data) - len(_END) if data.endswith(_END) else -1
+        found = _look_at_line_ends(data, end + 2 if end >= 0 else len(data))
+        if found & _DOT:
+            end = data.find(_END)
         if end >= 0:
             self.rest = data[end + len(_END) :]
             used = end + 2
         else:
-            used = len(data) - next(n for n in (4, 3, 2, 1, 0) if data.endswith(_END[:n]))
+            used = len(data) - max([n for n in range(len(_END)) if data.endswith(_END[:n])])
         content, self._held = data[:used], data[used:]
-        if dots != (end >= 0):
+        if found & _DOT:
             content = content.replace(b"\r\n.", b"\r\n")
-        if dots < 0:
+        if found & _BARE:
             content = with_crlf(content)
         content, self._skip = content[self._skip :], 0 if content else self._skip
         return content
 
 
 def with_crlf(data: bytes) -> bytes:
-    if _count_dots(data) >= 0:
+    if not _look_at_line_ends(data, len(data)) & _BARE:
         return data
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\n", b"\r\n")
 
@@ -57,21 +58,25 @@ def encode_data(pieces: Iterable[bytes]) -> Iterator[bytes]:
             pending = b""
         if at_line_start and piece.startswith(b"."):
             pending += b"."
-        pending += piece.replace(b"\n.", b"\n..") if _count_dots(piece) else piece
+        has_dots = _look_at_line_ends(piece, len(piece)) & _DOT
+        pending += piece.replace(b"\n.", b"\n..") if has_dots else piece
         at_line_start = piece.endswith(b"\n") if piece else at_line_start
     yield pending + (b".\r\n" if at_line_start else _END)
 
 
 @cython.cfunc
-@cython.wraparound(False)
-def _count_dots(data: bytes) -> cython.long:
-    """Count the line ends that a dot follows, or return -1 if any line end is a bare CR or LF."""
-    dots: cython.long = 0
-    before: cython.long = 0
-    for byte in data:
-        if byte <= ord("\r") or before <= ord("\r"):
-            if (before == ord("\r")) != (byte == ord("\n")):
-                return -1
-            dots += before == ord("\n") and byte == ord(".")
-        before = byte
-    return -1 if before == ord("\r") else dots
+def _look_at_line_ends(data: bytes, end: cython.long) -> cython.long:
+    """Return which of _DOT and _BARE are in data[:end]."""
+    byte: cython.p_const_uchar = data  # read below `end`, which is clamped to it
+    end = min(end, len(data))
+    if end <= 0:
+        return 0
+    has_dot: cython.char = 0
+    has_bare: cython.char = byte[0] == ord("\n") or byte[end - 1] == ord("\r")
+    # With no way out of this loop, the compiler tests 16 places at a time.
+    for at in range(1, end):
+        before: cython.char = byte[at - 1]
+        this: cython.char = byte[at]
+        has_dot |= (before == ord("\n")) & (this == ord("."))
+        has_bare |= (before == ord("\r")) ^ (this == ord("\n"))
+    return _DOT * has_dot | _BARE * has_bare

@@ -1,8 +1,9 @@
 """Where the proxy hands one message."""
 
 import socket
-from dataclasses import replace
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from filterd.address import Address
 from filterd.errors import RelayError

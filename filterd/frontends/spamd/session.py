@@ -4,8 +4,9 @@ import asyncio
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from filterd import limits
 from filterd.frontends.spamd import verdict
