@@ -16,6 +16,7 @@ from filterd.pipeline.pipeline import Pipeline
 
 DRAIN_SECONDS = 60
 _SAVE_SECONDS = 2
+_SAVE_AT = 512  # entries of the history, which are then saved sooner
 
 
 class FrontEnd(Protocol):
@@ -102,5 +103,8 @@ async def _send_heartbeats(pipeline: Pipeline) -> None:
 
 async def _save_regularly(pipeline: Pipeline) -> None:
     while True:
-        await asyncio.sleep(_SAVE_SECONDS)
+        for _ in range(8):
+            await asyncio.sleep(_SAVE_SECONDS / 8)
+            if pipeline.store.history.waiting >= _SAVE_AT:
+                break
         await asyncio.to_thread(pipeline.recorder.save)

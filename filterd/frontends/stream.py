@@ -80,6 +80,9 @@ class Stream:
         self.transport.write(data)
         return True
 
+    def close(self) -> None:
+        self.transport.close()
+
     def drain(self) -> "asyncio.Future[bool]":
         """Wait while the peer is behind with reading."""
         return self.until(self._has_room)

@@ -30,7 +30,7 @@ class Envelope(NamedTuple):
 
     @property
     def recipients(self) -> list[str]:
-        return [address_of(rcpt) for rcpt in self.rcpts]
+        return list(map(address_of, self.rcpts))
 
 
 @lru_cache(maxsize=64)  # checks, log and history each ask for a message's addresses

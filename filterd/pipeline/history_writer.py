@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import TypeAlias, TypeVar
 
 from filterd.classify.clue import PlainClue
 from filterd.mail.budget import Budget
@@ -24,11 +24,8 @@ _BATCH_BYTES = 1024 * 1024
 _LONGEST_FIELD = 320  # characters; a valid address has no more
 
 
-class _Done(NamedTuple):
-    scan: Scan
-    outcome: Outcome
-    time: float
-    other_copies: list[str]
+# With when it was answered, and the ids of its other copies.
+_Done: TypeAlias = tuple[Scan, Outcome, float, list[str]]
 
 
 class HistoryWriter:
@@ -58,7 +55,7 @@ class HistoryWriter:
     def add(self, scan: Scan, outcome: Outcome, other_copies: list[str]) -> None:
         """Never raises: the message has gone, so its reply must stand."""
         with self._lock:
-            self._batch.append(_Done(scan, outcome, time.time(), other_copies))
+            self._batch.append((scan, outcome, time.time(), other_copies))
             self._batch_bytes += len(scan.data)
             is_full = len(self._batch) >= _BATCH or self._batch_bytes >= _BATCH_BYTES
         if is_full:
@@ -68,11 +65,11 @@ class HistoryWriter:
         """Hand the batch to the history, which keeps it in memory until it is saved."""
         with self._lock:
             batch, self._batch, self._batch_bytes = self._batch, [], 0
-        for scan, *_ in batch:
+        for scan, _, _, _ in batch:
             if scan.identity is None:
                 self.identify(scan)
         for done in batch:
-            self._attempt(done.scan, None, self._keep, done)
+            self._attempt(done[0], None, self._keep, done)
 
     def _keep(self, done: _Done) -> None:
         scan, outcome, received, other_copies = done

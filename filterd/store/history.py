@@ -7,7 +7,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import islice
 
 import msgspec
 
@@ -36,11 +36,9 @@ _ROW_OVERHEAD = 300  # bytes of the Python objects
 _ID_BITS = 10
 
 
-class _Unsaved(NamedTuple):
-    key: int
-    words: str
-    entry: bytes
-    excerpt: bytes
+class _Unsaved(msgspec.Struct, gc=False):
+    row: tuple[int, str, bytes]  # key, words and entry
+    excerpt: tuple[int, bytes] | None
     size: int
 
 
@@ -70,20 +68,28 @@ class History:
                 packed = self._packer.compress(excerpt.pack(), self._packer.FLUSH_FRAME)
             encoded = self._encoder.encode(entry)
             size = _ROW_OVERHEAD + len(words) + len(encoded) + len(packed)
-            self._unsaved.append(_Unsaved(key, words, encoded, packed, size))
+            self._unsaved.append(
+                _Unsaved((key, words, encoded), (key, packed) if packed else None, size)
+            )
             self._unsaved_bytes += size
 
     def save(self) -> None:
         """Write the entries that wait. After a fault they wait on, and none is written twice."""
         with self._saving:
             for left in range(len(self._unsaved), 0, -AT_ONCE):
-                batch = sorted([self._unsaved[index] for index in range(min(left, AT_ONCE))])
-                excerpts = [(row.key, row.excerpt) for row in batch if row.excerpt]
+                with self._lock:
+                    batch = list(islice(self._unsaved, min(left, AT_ONCE)))
                 with self._db.transaction():
-                    self._db.insert_new("history", [row[:3] for row in batch])
-                    self._db.insert_new("history_excerpts", excerpts)
+                    self._insert("history", sorted([row.row for row in batch]))
+                    self._insert(
+                        "history_excerpts", sorted([x.excerpt for x in batch if x.excerpt])
+                    )
                 with self._lock:
                     self._unsaved_bytes -= sum([self._unsaved.popleft().size for _ in batch])
+
+    @property
+    def waiting(self) -> int:
+        return len(self._unsaved)
 
     def take_lost(self, *, is_stopping: bool) -> int:
         """Return how many entries found no room since the last call, or will never be saved."""
@@ -152,6 +158,13 @@ class History:
         if keys or events:
             self._db.write_even_if_full(write)
         return AT_ONCE in (len(keys), len(events))
+
+    def _insert(self, table: str, rows: Sequence[Row]) -> None:
+        """In powers of two: SQLite keeps a statement for each size, along with its last values."""
+        while rows:
+            size = 1 << len(rows).bit_length() - 1
+            self._db.insert_new(table, rows[:size])
+            rows = rows[size:]
 
     def _records(self, rows: list[Row]) -> list[Record]:
         if not rows:

@@ -48,6 +48,11 @@ def test_our_reader_has_all_that_is_asked_of_it():
     assert used == {"readuntil", "readline", "_buffer", "read", "_transport"}, FIX
 
 
+def test_our_writer_has_all_that_is_asked_of_it():
+    source = inspect.getsource(SMTP).replace(inspect.getsource(SMTP.push), "")  # ours replaces it
+    assert set(re.findall(r"self\._writer\.(\w+)", source)) == {"close", "_transport"}, FIX
+
+
 def test_commands_are_still_logged_by_the_function_that_we_replace():
     assert " sanitized_log(" in inspect.getsource(SMTP._handle_client), FIX
 

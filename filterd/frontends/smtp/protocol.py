@@ -6,7 +6,9 @@ tests/frontends/test_aiosmtpd.py fails if a release changes them.
 import asyncio
 import ssl
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cache
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -46,10 +48,12 @@ class SmtpProtocol(smtp.SMTP, ABC):
             loop=asyncio.get_running_loop(),
         )
         self._timeout_handle = _NO_TIMER
+        verbs, methods_of = _commands(self.__class__)
+        self._smtp_methods = dict(zip(verbs, methods_of(self), strict=True))
 
     def __dir__(self) -> list[str]:
-        # aiosmtpd inspects every attribute for each connection, to find these.
-        return _hooks(self.__class__)
+        # aiosmtpd would inspect every attribute for each connection, to find the commands.
+        return []
 
     @abstractmethod
     def admit(self) -> bool:
@@ -79,17 +83,19 @@ class SmtpProtocol(smtp.SMTP, ABC):
     def resume_writing(self) -> None:
         self.stream.resume_writing()
 
-    def _cb_client_connected(self, reader: object, writer: asyncio.StreamWriter) -> None:
-        read_line = self.stream.read_line
-        lines = SimpleNamespace(readuntil=read_line, readline=read_line, _buffer=self.stream.unread)
-        self._reader, self._writer = lines, writer  # type: ignore[assignment]
+    def _cb_client_connected(self, reader: object, writer: object) -> None:
+        stream, read_line = self.stream, self.stream.read_line
+        ends: Any = SimpleNamespace(
+            readuntil=read_line, readline=read_line, _buffer=stream.unread, close=stream.close
+        )
+        self._reader = self._writer = ends
 
     async def _handle_client(self) -> None:
         if self.admit():
             try:
                 await super()._handle_client()
-            except ConnectionError:
-                pass
+            except (ConnectionError, asyncio.CancelledError):
+                pass  # the client has gone
             finally:
                 self.end_transaction()
 
@@ -106,8 +112,9 @@ def stop_logging_commands() -> None:
 
 
 @cache
-def _hooks(protocol: type) -> list[str]:
-    return [name for name in dir(protocol) if name.startswith("smtp_")]
+def _commands(protocol: type) -> tuple[list[str], Callable[[object], tuple[object, ...]]]:
+    names = [name for name in dir(protocol) if name.startswith("smtp_")]
+    return [name.removeprefix("smtp_") for name in names], attrgetter(*names)
 
 
 class _NoHandler:

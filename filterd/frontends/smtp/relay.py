@@ -99,7 +99,7 @@ class Connection:
     def quit(self) -> None:
         """Leave between commands."""
         if self._stream.write(b"QUIT\r\n"):
-            self._stream.transport.close()
+            self._stream.close()
 
     def abort(self) -> None:
         """Leave at once. A next hop drops a message that it has not seen the end of."""

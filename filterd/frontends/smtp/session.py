@@ -105,7 +105,7 @@ class Session(SmtpProtocol):
         if reply.startswith(b"4"):
             self._was_deferred = True
             if reply.startswith(b"421"):
-                self.stream.transport.close()
+                self.stream.close()
         if self._server.is_draining and not self._hop:
             self.hang_up(SHUTTING_DOWN)
 
