@@ -11,6 +11,8 @@ The constants were fitted to the ways of training in bench/accuracy.py and bench
 import math
 from typing import NamedTuple
 
+import cython
+
 from filterd.classify.layout import HAM, Totals
 
 _SPAM = math.log(0.95 / 0.05)  # the log-odds of the default threshold
@@ -67,7 +69,7 @@ class Calibration(NamedTuple):
     def line(self, lessons: Totals) -> Line:
         drift = self._drift(lessons)
         threshold = _THRESHOLD + drift + _for_number_of_lessons(lessons) + self._for_kind_of_ham()
-        slope = 1 / (1 + max(drift, 0.0) / _FLATTENING) ** 2
+        slope = 1 / _squared(1 + max(drift, 0.0) / _FLATTENING)
         return Line(slope, _SPAM - slope * threshold)
 
     def after(self, total: float, label: int, lessons: Totals) -> "Calibration":
@@ -103,7 +105,7 @@ class Calibration(NamedTuple):
         share = (self.recent_ham + self.recent_spam) / max(ham + spam, 1)
         usual = _log_ratio(share * ham, share * spam, _ADDED_TO_FEW_SPAM)
         recent = _log_ratio(self.recent_ham, self.recent_spam, _ADDED_TO_FEW_SPAM)
-        unopposed = max(spam - _HARMLESS_SPAM, 0) / (1 + (ham / _NEXT_TO_NO_HAM) ** 2)
+        unopposed = max(spam - _HARMLESS_SPAM, 0) / (1 + _squared(ham / _NEXT_TO_NO_HAM))
         unopposed *= 1 - _between(self.caught_spam / (self.recent_spam + 1), *_FAIR_SPAM)
         return drift + _PER_RECENT_SPAM * max(recent - usual, 0.0) + _PER_UNOPPOSED_SPAM * unopposed
 
@@ -117,6 +119,7 @@ class Calibration(NamedTuple):
         return fairness * tail + (1 - fairness) * _FOR_MISTAKES
 
 
+@cython.cfunc
 def _for_number_of_lessons(lessons: Totals) -> float:
     few = _FOR_FEW_HAM / math.sqrt(lessons.ham + 1) * max(trust(lessons), _STARTER_TRUST)
     few += _FOR_FIRST_LESSONS * max(1 - sum(lessons) / _FIRST_LESSONS, 0.0) * trust(lessons)
@@ -125,12 +128,19 @@ def _for_number_of_lessons(lessons: Totals) -> float:
 
 def trust(seen: Totals) -> float:
     """Return how much a view counts that has seen so many messages, from 0 to 1."""
-    return min(seen) / (min(seen) + 1)
+    least: float = min(seen[0], seen[1])
+    return least / (least + 1)
+
+
+@cython.cfunc
+def _squared(value: float) -> float:
+    return value * value
 
 
 def _between(value: float, low: float, high: float) -> float:
     return min(max((value - low) / (high - low), 0.0), 1.0)
 
 
+@cython.cfunc
 def _log_ratio(ham: float, spam: float, added: float) -> float:
     return math.log((spam + added) / (ham + added))

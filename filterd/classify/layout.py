@@ -60,7 +60,7 @@ class Totals(NamedTuple):
         return Totals(self.ham + other.ham, self.spam + other.spam)
 
     def counting(self, label: int, change: int) -> "Totals":
-        return self.plus(Totals(change, 0) if label == HAM else Totals(0, change))
+        return Totals(self.ham + change * (label == HAM), self.spam + change * (label == SPAM))
 
     def __str__(self) -> str:
         return f"{self.ham} ham, {self.spam} spam"

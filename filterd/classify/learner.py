@@ -35,6 +35,7 @@ _BASE_VALUE = cython.declare(cython.double, 0.3)
 _COMMONNESS = cython.declare(cython.double, 3.0)
 _UNSEEN_MESSAGES = cython.declare(cython.double, 0.5)  # pull a rare token's lean toward zero
 _UNSEEN_TOKENS = cython.declare(cython.double, 5)  # and the means over a short message
+_WEIGHTS = [(view.weight, view.lean_weight, view.spam_only_weight) for view in VIEWS]
 
 # From its low end, a row has 20 bits for the number of ham lessons with the token, 20 for the spam
 # lessons, and 24 for the token's weight, in steps. Each stops at the end of its range.
@@ -76,14 +77,14 @@ class _View:
     margin: cython.double
 
     def __init__(self, number: int, seen: Totals) -> None:
-        view = VIEWS[number]
         trust: cython.double = calibration.trust(seen)
-        self.number, self.is_learning = number, view.weight > 0
-        self.weight = trust * view.weight
-        self.lean_weight = trust * view.lean_weight
-        self.spam_only_weight = trust * view.spam_only_weight
-        hams: cython.double = max(seen.ham, 1)
-        spams: cython.double = max(seen.spam, 1)
+        self.weight, self.lean_weight, self.spam_only_weight = _WEIGHTS[number]
+        self.number, self.is_learning = number, self.weight > 0
+        self.weight *= trust
+        self.lean_weight *= trust
+        self.spam_only_weight *= trust
+        hams: cython.double = seen.ham or 1
+        spams: cython.double = seen.spam or 1
         self.per_ham, self.per_spam = min(1.0, spams / hams), min(1.0, hams / spams)
         self.ham_share, self.spam_share = _COMMONNESS / (hams + 2), _COMMONNESS / (spams + 2)
 
@@ -209,6 +210,7 @@ class Learner:
         size: cython.long = len(phrases)
         best: cython.double = 0
         total: cython.double = 0
+        start: cython.long = 0
         end: cython.long = 0
         with _LOCK:
             self.table.gather(phrases, _GATHERED)

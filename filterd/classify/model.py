@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import cython  # noqa: F401
+
 from filterd.classify import naive_bayes, robinson, starter
 from filterd.classify.calibration import Calibration
 from filterd.classify.layout import (
@@ -29,11 +31,13 @@ from filterd.classify.stretch import CONCLUSIVE, penalty, spammiest_stretch
 from filterd.classify.table import Table
 from filterd.classify.terms import TermCounts
 from filterd.classify.tokens import Tokens, tokenize, word_slot
+from filterd.mail.clean import normalize
 from filterd.mail.excerpt import Excerpt
 
 # Repeat a lesson's update with these margins until its message scores this far toward its label.
 _LEARNED = 3.5
 _STRETCH_LEARNED = 1.5
+_WELL_KNOWN = 5.5
 _RETRY_MARGINS = (4.0, 6.0, 9.0, 14.0)
 # But not past this sum. Where ham lessons are lacking, that would lift ham as fast as spam.
 _MOST_INSISTED = 11.0
@@ -55,10 +59,11 @@ class Taught(NamedTuple):
     examples: Totals = _NOTHING  # of the starter set
     calibration: Calibration = Calibration()
 
-    def seen_by(self, view: int) -> Totals:
-        if view in _TEXT_VIEWS:
-            return self.lessons.plus(self.examples)
-        return self.with_facts if view == FACTS else self.lessons
+    def seen_by_views(self) -> dict[int, Totals]:
+        seen = dict.fromkeys(range(len(VIEWS)), self.lessons)
+        seen |= dict.fromkeys(_TEXT_VIEWS, self.lessons.plus(self.examples))
+        seen[FACTS] = self.with_facts
+        return seen
 
 
 class Score(NamedTuple):
@@ -142,25 +147,34 @@ class Model:
 
     def learn(self, excerpt: Excerpt, label: int, rehearsed: Excerpt | None) -> None:
         """Learn a message, and go over an earlier one of the other class."""
-        tokens, sign = tokenize(excerpt), _sign(label)
+        self.learn_tokens(excerpt, tokenize(excerpt), label, rehearsed and tokenize(rehearsed))
+
+    def learn_tokens(
+        self, excerpt: Excerpt, tokens: Tokens, label: int, rehearsed: Tokens | None
+    ) -> None:
+        sign = _sign(label)
         before = math.fsum(self.learner.update(tokens, sign, USUAL_MARGIN))
         calibration = self.taught.calibration.after(before, label, self.lessons)
+        # Most lessons are known well already, and only a rehearsal that fails could change that.
+        is_known = sign * self.line.log_odds(before) >= _WELL_KNOWN
         if rehearsed:
-            self.learner.update(tokenize(rehearsed), -sign, USUAL_MARGIN)
+            other = math.fsum(self.learner.update(rehearsed, -sign, USUAL_MARGIN))
+            is_known &= -sign * other >= USUAL_MARGIN
         self._count(tokens, label, 1, calibration)
-        self._insist(tokens, sign, _LEARNED)
+        if not is_known:
+            self._insist(tokens, sign, _LEARNED)
         # So that the advertisements in a list's footer, say, never speak for a message.
         if label == HAM and (stretch := spammiest_stretch(self.learner, excerpt, tokens)):
             self._insist(tokenize(stretch), sign, _STRETCH_LEARNED)
 
-    def uncount(self, excerpt: Excerpt, label: int) -> None:
-        self._count(tokenize(excerpt), label, -1, self.taught.calibration)
+    def uncount(self, tokens: Tokens, label: int) -> None:
+        self._count(tokens, label, -1, self.taught.calibration)
 
     def add_imports(self, imports: Iterable[TermCounts]) -> None:
         for counts in imports:
             cells: defaultdict[int, float] = defaultdict(float)
             for word, in_header, ham, spam in counts.terms:
-                if (slot := word_slot(word, in_header)) is not None:
+                if (slot := word_slot(normalize(word.encode(), set()), in_header)) is not None:
                     cells[2 * slot + HAM] += ham
                     cells[2 * slot + SPAM] += spam
             for cell, count in cells.items():
@@ -171,8 +185,7 @@ class Model:
 
     def _take(self, taught: Taught) -> None:
         self.taught = taught
-        seen = {number: taught.seen_by(number) for number in range(len(VIEWS))}
-        self.learner = Learner(self.table, seen, self.written)
+        self.learner = Learner(self.table, taught.seen_by_views(), self.written)
         self.line = taught.calibration.line(taught.lessons)
         self._standings: dict[Classifier, Standing] = {}
 

@@ -72,10 +72,10 @@ def locate(excerpt: Excerpt) -> tuple[Tokens, list[tuple[int, int]]]:
         return _TOKENIZER.tokenize(excerpt, spans), spans
 
 
-def word_slot(word: str, in_header: bool) -> int | None:
+def word_slot(word: bytes, in_header: bool) -> int | None:
     """Return the slot of one word in the "words" view, or None if it is not just one word."""
     with _LOCK:
-        return _TOKENIZER.word_slot(word.encode()[:LONGEST], in_header)
+        return _TOKENIZER.word_slot(word[:LONGEST], in_header)
 
 
 def phrase_slots(tokens: Tokens, rest: bytes) -> array[int]:

@@ -16,11 +16,13 @@ from filterd.mail.file_formats import has_header
 from filterd.mail.index import read_index
 from filterd.mail.mailbox import Message, Reader
 from filterd.mail.text import printable
+from filterd.parallel import Runner, in_parallel, in_turn
 from filterd.settings import Settings
 from filterd.store.store import Store
 
 if TYPE_CHECKING:
     from filterd.learning.learning import Learning
+    from filterd.learning.lesson import Lesson
     from filterd.pipeline.on_demand import OnDemand
 
 T = TypeVar("T")
@@ -38,8 +40,12 @@ def say(text: str) -> None:
 
 
 def say_json(document: object) -> None:
-    # Escaped to ASCII, since JSON leaves some characters raw that steer a terminal.
-    print(json.dumps(document))
+    print(as_json_line(document))
+
+
+def as_json_line(document: object) -> str:
+    """Escape to ASCII, since JSON leaves some characters raw that steer a terminal."""
+    return json.dumps(document)
 
 
 def progress(items: Iterable[T], what: str) -> Iterable[T]:
@@ -96,6 +102,11 @@ class Context:
         if "store" in self.__dict__:
             self.store.database.close()
 
+    @property
+    def runner(self) -> Runner:
+        # The language model has threads of its own, which a fork would lack.
+        return in_turn if self.settings.semantic else in_parallel
+
     @cached_property
     def store(self) -> Store:
         settings_file.check_state_dir(self.settings)
@@ -105,7 +116,8 @@ class Context:
     def learning(self) -> "Learning":
         from filterd.learning.learning import Learning
 
-        return Learning(self.settings, self.store.lessons, lambda x: progress(x, "learning"))
+        lessons = self.store.lessons
+        return Learning(self.settings, lessons, lambda x: progress(x, "learning"), self.runner)
 
     @cached_property
     def on_demand(self) -> "OnDemand":
@@ -129,6 +141,15 @@ class Context:
         )
         for path in paths:
             yield from reader.read(path)
+
+    def lessons(
+        self, labelled: Iterable[tuple[Label, Message]], *, user: str = "", way: str = ""
+    ) -> Iterator["Lesson"]:
+        """Read messages as lessons, several at once."""
+        from filterd.learning.lesson import Lesson
+
+        rows = ((label, source, data) for label, (source, data) in labelled)
+        return Lesson.of_each(in_batches(rows, lambda row: len(row[2])), self.runner, user, way)
 
     def labelled(self, label: Label) -> Iterator[tuple[Label, Message]]:
         """The messages of --ham or of --spam."""

@@ -75,15 +75,13 @@ def _write(path: Path, data: bytes) -> None:
 
 def _in_order(context: Context) -> Iterable[Lesson]:
     if index := context.arguments.index:
-        return (Lesson.of(label, m.data, m.source) for label, m in context.indexed(index))
+        return context.lessons(context.indexed(index))
     dated = []
     for label in LABELS:
         own, when = [], 0
-        for source, data in progress(
-            context.messages(getattr(context.arguments, label), label), label
-        ):
-            when = _arrival(data) or when
-            own.append((when, Lesson.of(label, data, source)._replace(data=b"")))
+        for lesson in context.lessons(progress(context.labelled(label), label)):
+            when = _arrival(lesson.data) or when
+            own.append((when, lesson._replace(data=b"")))
         # Mail of one date, or of none, is spread evenly, so that the classes mix.
         dated += [(when, place / len(own), x) for place, (when, x) in enumerate(own)]
     return progress([x for *_, x in sorted(dated, key=lambda row: row[:2])], "measuring")

@@ -1,8 +1,11 @@
 """`score` and `explain`."""
 
 import sys
+from collections.abc import Sequence
 
-from filterd.cli.context import Context, in_batches, progress, say, say_json
+from filterd.cli.context import Context, as_json_line, complain, in_batches, progress, say, say_json
+from filterd.mail.mailbox import Message
+from filterd.mail.scan import Data
 from filterd.mail.text import printable
 from filterd.pipeline.on_demand import Explanation
 
@@ -10,17 +13,30 @@ _WIDEST_CLUE = 90
 
 
 def score(context: Context) -> None:
-    scorer = context.on_demand.scorer()
+    scorer, as_json = context.on_demand.scorer(), context.arguments.json
+
+    def lines(batch: Sequence[tuple[str, Data]]) -> str:
+        decisions = scorer.decide_all([data for _, data in batch])
+        return "".join(
+            f"{as_json_line({'source': source} | x.as_json())}\n"
+            if as_json
+            else f"{x.indicator:.4f}\t{x.verdict_text}\t{printable(source)}\n"
+            for (source, _), x in zip(batch, decisions, strict=True)
+        )
+
     messages = context.messages(context.arguments.paths)
     # On a terminal, the lines themselves show progress.
     shown = messages if sys.stdout.isatty() else progress(messages, "scoring")
-    for batch in in_batches(shown, lambda message: len(message.data)):
-        decisions = scorer.decide_all([message.data for message in batch])
-        for (source, _), decision in zip(batch, decisions, strict=True):
-            if context.arguments.json:
-                say_json({"source": source} | decision.as_json())
-            else:
-                print(f"{decision.indicator:.4f}\t{decision.verdict_text}\t{printable(source)}")
+    batches = in_batches(map(_noting_empty, shown), lambda message: len(message[1]))
+    for _, text in context.runner(lines, batches):
+        sys.stdout.write(text)
+
+
+def _noting_empty(message: Message) -> tuple[str, Data]:
+    """Return a plain tuple, which is quicker to pickle."""
+    if not message.data:
+        complain(f"{message.source}: empty, so its score means nothing")
+    return message.source, message.data
 
 
 def explain(context: Context) -> None:

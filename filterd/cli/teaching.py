@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filterd.classify.layout import LABELS, Label
 from filterd.classify.terms import read_terms
-from filterd.cli.context import Context, complain, in_batches, progress, say
+from filterd.cli.context import Context, complain, progress, say
 from filterd.cli.lessons import selection
 from filterd.errors import InputError, UsageError
 from filterd.learning.lesson import Lesson, user_name
@@ -46,10 +46,9 @@ def train(context: Context) -> None:
 
 
 def _lessons(context: Context, labelled: Iterable[tuple[Label, Message]]) -> Iterator[Lesson]:
-    batches = in_batches(labelled, lambda pair: len(pair[1].data))
-    for label, (source, data) in chain.from_iterable(batches):
+    for lesson in context.lessons(labelled, user=context.arguments.user or "", way="train"):
         try:
-            yield Lesson.read(label, data, source, user=context.arguments.user or "", way="train")
+            yield lesson.checked()
         except InputError as error:
             context.problem(str(error))
 

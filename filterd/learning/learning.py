@@ -13,7 +13,7 @@ from filterd.classify.terms import TermCounts, is_same_wordlist
 from filterd.learning.allowance import Allowances, oldest_that_counts
 from filterd.learning.batch import Batch
 from filterd.learning.judge import Judge
-from filterd.learning.lesson import Lesson, Outcome, user_name
+from filterd.learning.lesson import Lesson, Outcome, stored_excerpts, user_name
 from filterd.learning.opinion import SecondOpinion
 from filterd.learning.review import Review, Selection
 from filterd.learning.settling import Settling
@@ -25,19 +25,28 @@ from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
 from filterd.mail.subject_tag import untagged, without_tags
 from filterd.mail.text import printable
+from filterd.parallel import Runner, in_turn
 from filterd.settings import Settings
-from filterd.store.lessons import AT_ONCE, Lessons, compressed
+from filterd.store.lessons import AT_ONCE, Lessons
 
 
 class Learning:
     """A change is durable when a method returns. `table` learns it when it is next updated."""
 
-    def __init__(self, settings: Settings, lessons: Lessons, progress: Progress = iter) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        lessons: Lessons,
+        progress: Progress = iter,
+        runner: Runner = in_turn,
+    ) -> None:
         self._settings = settings
         self._lessons = lessons
         self.settling = Settling(lessons, settings.state_dir)
         self.review = Review(lessons, self.settling.try_to_publish)
-        self.table = TokenTable(settings.state_dir, lessons, settings.lessons.keep, progress)
+        self.table = TokenTable(
+            settings.state_dir, lessons, settings.lessons.keep, progress, runner
+        )
         self.opinion: SecondOpinion | None = None
         self.configure(settings)
 
@@ -207,7 +216,7 @@ class Learning:
                 yield lesson
 
     def _insert(self, lessons: list[Lesson], batch: Batch, in_bulk: bool) -> list[Outcome]:
-        excerpts = compressed(lesson.excerpt for lesson in lessons)
+        excerpts = stored_excerpts(lessons)
         outcomes: list[Outcome] = []
         while (done := len(outcomes)) < len(lessons):
             if not batch.allowances and any(lesson.user for lesson in lessons):

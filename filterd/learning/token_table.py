@@ -20,6 +20,7 @@ from filterd import log
 from filterd.classify.model import Model
 from filterd.errors import UnavailableError
 from filterd.learning.trainer import Progress, Trainer
+from filterd.parallel import Runner
 from filterd.store import table_file
 from filterd.store.files import open_private
 from filterd.store.lessons import Lessons
@@ -31,12 +32,14 @@ _WRITING, _DERIVING, _DAEMON = ".lock", ".deriving.lock", ".daemon.lock"
 
 
 class TokenTable:
-    def __init__(self, state_dir: Path, lessons: Lessons, keep: int, progress: Progress) -> None:
+    def __init__(
+        self, state_dir: Path, lessons: Lessons, keep: int, progress: Progress, runner: Runner
+    ) -> None:
         self._path = state_dir / "tokens.db"
         self._name = os.fsencode(self._path)
         self._lessons = lessons
         self.keep = keep
-        self._progress = progress
+        self._progress, self._runner = progress, runner
         self._trainer = Trainer(lessons)
         self._loading = threading.Lock()
         self._stamp: tuple[int, ...] = ()
@@ -108,7 +111,7 @@ class TokenTable:
         with self._lock(_DERIVING):
             if afresh:
                 self._lessons.compact(self.keep)
-            trainer = Trainer(self._lessons)
+            trainer = Trainer(self._lessons, self._runner)
             # Whoever had the lock before may have left little or nothing to do.
             before = None if afresh else self._copy()
             derived = trainer.advance(before, progress)

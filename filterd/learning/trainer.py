@@ -1,23 +1,28 @@
 """Bringing a model up to date with the lessons."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice, repeat
 from typing import TypeAlias
 
 from filterd.classify.layout import HAM, SPAM
 from filterd.classify.model import Model
+from filterd.classify.tokens import Tokens, tokenize
 from filterd.learning.order import Step, TrainingOrder
 from filterd.mail.excerpt import Excerpt
-from filterd.store.lessons import Lessons, Position
+from filterd.parallel import Runner, in_turn
+from filterd.store.lessons import Lessons, Position, decompressed
 from filterd.store.table_file import Snapshot
 
 # Wraps the numbers of the steps, to show how far long work is.
 Progress: TypeAlias = Callable[[range], Iterable[int]]
-_BySeq: TypeAlias = dict[int, Excerpt]
+_Read: TypeAlias = dict[int, tuple[Excerpt, Tokens]]  # by the lesson's sequence number
+_Page: TypeAlias = tuple[list[Step], dict[int, bytes]]  # with the stored excerpts that they need
 
-_FETCHED_AT_ONCE = 200
+_FETCHED_AT_ONCE = 64
+# Half of the rehearsals are of recent lessons, so the tokens of this many pages of steps are kept.
+_PAGES_KEPT = 6
 # So many lessons are learned in a small part of a second. More is a derivation.
 _BRIEF = 500
 # In place of the epoch, this marks a table that is not a function of the lessons.
@@ -33,8 +38,8 @@ class _TooManyStepsError(Exception):
 
 
 class Trainer:
-    def __init__(self, lessons: Lessons) -> None:
-        self._lessons = lessons
+    def __init__(self, lessons: Lessons, runner: Runner = in_turn) -> None:
+        self._lessons, self._runner = lessons, runner
         # The order is kept between calls, with the position that it has planned up to.
         self._plan: tuple[Position, TrainingOrder] | None = None
         self._too_far_behind: Position | None = None
@@ -107,27 +112,44 @@ class Trainer:
             raise _TooManyStepsError
         if restarts:
             model = Model(imported_table=model.imported_table, imported=model.imported)
-        for _, (step, excerpts) in zip(
-            progress(range(size)), self._read(steps, target), strict=True
-        ):
-            if step.replaces:
-                model.uncount(excerpts[step.replaces], 1 - step.label)
-            model.learn(excerpts[step.seq], step.label, excerpts.get(step.rehearses or 0))
+        for _, (step, read) in zip(progress(range(size)), self._read(steps, target), strict=True):
+            seq, label, rehearses, replaces = step
+            if replaces:
+                model.uncount(read[replaces][1], 1 - label)
+            excerpt, tokens = read[seq]
+            model.learn_tokens(excerpt, tokens, label, read[rehearses][1] if rehearses else None)
         self._plan = target, order
         return Snapshot(model, target)
 
-    def _read(self, steps: Iterator[Step], target: Position) -> Iterator[tuple[Step, _BySeq]]:
-        """Yield each step with the excerpts of the lessons that it names."""
+    def _read(self, steps: Iterator[Step], target: Position) -> Iterator[tuple[Step, _Read]]:
+        """Yield each step with the excerpts and tokens of the lessons that it names."""
+        read: _Read = {}
+        recent: deque[_Read] = deque()
+        for (page, _), new in self._runner(_tokenized, self._pages(steps, target)):
+            read |= new
+            yield from zip(page, repeat(read))
+            recent.append(new)
+            for seq in recent.popleft() if len(recent) > _PAGES_KEPT else ():
+                del read[seq]
+
+    def _pages(self, steps: Iterator[Step], target: Position) -> Iterator[_Page]:
+        recent: deque[set[int]] = deque(maxlen=_PAGES_KEPT)
         while page := list(islice(steps, _FETCHED_AT_ONCE)):
             seqs = {seq for s in page for seq in (s.seq, s.rehearses, s.replaces) if seq}
-            excerpts = self._lessons.excerpts(list(seqs))
-            if len(excerpts) < len(seqs):
+            recent.append(seqs.difference(*recent))
+            stored = self._lessons.stored_excerpts(list(recent[-1]))
+            if len(stored) < len(recent[-1]):
                 self._check(target)
-            yield from zip(page, repeat(excerpts))
+            yield page, stored
 
     def _check(self, target: Position) -> None:
         if self._lessons.position().epoch != target.epoch:
             raise _LessonsRemovedError
+
+
+def _tokenized(page: _Page) -> _Read:
+    excerpts = {seq: decompressed(data) for seq, data in page[1].items()}
+    return {seq: (excerpt, tokenize(excerpt)) for seq, excerpt in excerpts.items()}
 
 
 def _leads_to(position: Position, target: Position) -> bool:

@@ -12,9 +12,7 @@ from filterd.classify.standing import Standing
 from filterd.learning.learning import Learning
 from filterd.learning.lesson import Lesson, Outcome
 from filterd.mail.excerpt import Excerpt
-from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
-from filterd.mail.subject_tag import without_tags
 from filterd.pipeline.scorer import SECOND_OPINION, Scorer
 from filterd.policy.decision import Decision
 from filterd.policy.rules import decide
@@ -65,9 +63,7 @@ class OnDemand:
 
     def explain_message(self, data: Data, message_id: str = "") -> Explanation:
         """Nothing is looked up: what the checks found when the message arrived here counts."""
-        excerpt = read_excerpt(data)
-        if tags := self._settings.subject_tags:
-            excerpt = without_tags(excerpt, tags)
+        excerpt = Scorer(self._settings, self._learning.table.current).read_or_raise(data)
         return self.explain(excerpt, self._learning.findings_on(data, "", message_id))
 
     def explain(self, excerpt: Excerpt, findings: Findings | None = None) -> Explanation:

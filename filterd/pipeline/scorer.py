@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import cython  # noqa: F401
+
 from filterd import log
 from filterd.checks.facts import NO_FACTS, Facts
 from filterd.classify import evidence
@@ -11,6 +13,7 @@ from filterd.learning.opinion import SecondOpinion, is_in_doubt
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.reading import read_excerpt
 from filterd.mail.scan import Data
+from filterd.mail.subject_tag import without_tags
 from filterd.policy.decision import NO_EXCERPT, Decision
 from filterd.policy.rules import ContentScore, decide
 from filterd.settings import Settings
@@ -35,6 +38,7 @@ class Scorer:
         """`model` gives the current table, or None while it is being derived."""
         self._classifier = settings.classifier
         self._thresholds = settings.thresholds
+        self._tags = settings.subject_tags
         self._model = model
         self._on_failure = on_failure
         self._opinion = opinion
@@ -42,10 +46,15 @@ class Scorer:
     def read(self, data: Data) -> Excerpt:
         """Never raises: mail that cannot be read gives NO_EXCERPT."""
         try:
-            return read_excerpt(data)
+            return self.read_or_raise(data)
         except Exception as error:
             self._on_failure(error)
             return NO_EXCERPT
+
+    def read_or_raise(self, data: Data) -> Excerpt:
+        """Our own subject tag is left out, so that a delivered copy scores as the original did."""
+        excerpt = read_excerpt(data)
+        return without_tags(excerpt, self._tags) if self._tags else excerpt
 
     def score(self, data: Data) -> ContentScore:
         return self.score_excerpt(self.read(data))
@@ -80,14 +89,12 @@ class Scorer:
         return score._replace(log_odds=score.log_odds + share, clues=lambda: [*score.clues(), clue])
 
     def decide(self, data: Data) -> Decision:
-        return decide(self.reconsidered(self.score(data)), NO_FACTS, self._thresholds)
+        return self.decide_all([data])[0]
 
     def decide_all(self, messages: Sequence[Data]) -> list[Decision]:
         """Read all and then score all, so that each stage's code stays in the processor's cache."""
-        try:
-            return list(map(self.decide_excerpt, list(map(read_excerpt, messages))))
-        except Exception:
-            return list(map(self.decide, messages))
+        scores = [self.score_excerpt(excerpt) for excerpt in [self.read(x) for x in messages]]
+        return [decide(self.reconsidered(score), NO_FACTS, self._thresholds) for score in scores]
 
     def decide_excerpt(self, excerpt: Excerpt, facts: Facts = NO_FACTS) -> Decision:
         return decide(self.reconsidered(self.score_or_raise(excerpt)), facts, self._thresholds)

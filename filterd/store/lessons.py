@@ -51,9 +51,12 @@ class Position(NamedTuple):
 
 
 def compressed(excerpts: Iterable[Excerpt]) -> list[bytes]:
-    """Return excerpts as they are stored. It takes time, so call it before the transaction."""
     packer = zstd.ZstdCompressor(level=1)
     return [packer.compress(excerpt.pack(), packer.FLUSH_FRAME) for excerpt in excerpts]
+
+
+def decompressed(data: bytes) -> Excerpt:
+    return Excerpt.unpack(zstd.decompress(data))
 
 
 class Lessons:
@@ -193,10 +196,13 @@ class Lessons:
 
     def excerpts(self, seqs: Sequence[int]) -> dict[int, Excerpt]:
         """Return the excerpts of those of these lessons that still exist."""
+        return {seq: decompressed(data) for seq, data in self.stored_excerpts(seqs).items()}
+
+    def stored_excerpts(self, seqs: Sequence[int]) -> dict[int, bytes]:
         if not seqs:
             return {}
         rows = self._db.query(f"SELECT seq, data FROM excerpts WHERE seq IN ({marks(seqs)})", *seqs)
-        return {seq: Excerpt.unpack(zstd.decompress(data)) for seq, data in rows}
+        return dict(rows)
 
     def imports(self) -> Iterator[tuple[str, TermCounts]]:
         """Yield the identity and the counts of each import."""

@@ -6,10 +6,11 @@ import pytest
 from scipy import stats
 
 from filterd.classify import evidence, measures, naive_bayes, odds, robinson, starter
-from filterd.classify.layout import CLASSIFIERS, TOKENIZER_VERSION
+from filterd.classify.layout import CLASSIFIERS, TOKENIZER_VERSION, Totals
 from filterd.classify.layout import SPAM as SPAM_COLUMN
 from filterd.classify.model import Model, Taught
 from filterd.classify.table import Table
+from filterd.classify.terms import Term, TermCounts
 from filterd.classify.tokens import tokenize
 from filterd.mail.excerpt import Excerpt
 from filterd.mail.reading import read_excerpt
@@ -96,3 +97,12 @@ def test_spam_missed_at_a_rate_of_lost_ham():
     ham, spam = np.arange(1000.0), np.array([989.0, 989.5, 998.0, 998.5])
     assert measures.spam_missed(ham, spam, 1) == 25
     assert measures.spam_missed(ham, spam, 0.1) == 75
+
+
+def test_an_imported_word_counts_however_its_accents_are_written():
+    scores = []
+    for word in ("caf\u00e9", "cafe\u0301", "other"):
+        model = Model()
+        model.add_imports([TermCounts(Totals(50, 50), [Term(word, False, 0, 40)])])
+        scores.append(model.score(Excerpt(text="café".encode()), "robinson").log_odds)
+    assert scores[0] == scores[1] > scores[2]

@@ -290,3 +290,15 @@ def test_no_home_is_needed_besides_the_state_directory(as_homeless):
     assert (done.stderr, "Learned 5 ham" in done.stdout) == ("", True)
     done = as_homeless("-c", "import filterd.api as a; print(a.Filter('own/state').score('Hi'))")
     assert (done.stderr, done.stdout.startswith("Score(indicator=0.")) == ("", True)
+
+
+def test_a_tagged_copy_scores_as_the_original(trained):
+    trained.configure({"subject_tag": "[JUNK MAIL]"})
+    data = b"Subject: lunch\n\nsee you at noon\n"
+    assert trained.score(data.replace(b": ", b": [JUNK MAIL] ")) == trained.score(data)
+
+
+def test_score_says_that_a_file_is_empty(trained, folder):
+    (folder / "empty").touch()
+    assert "empty, so its score means nothing" in trained.attempt("score", folder / "empty").err
+    assert not trained.attempt("score", "-", stdin=SPAM).err
