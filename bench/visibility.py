@@ -28,7 +28,7 @@ def compare(viewer, pages, units):
     totals = Counter()
     for html in pages:
         shown, hidden = map(units, viewer.shown_and_hidden(html))
-        read = units(read_page(html, Budget(len(html))).shown)
+        read = units(read_page(html.encode(), Budget(len(html))).shown)
         missed, extra = (shown - read).total(), (read - shown).total()
         totals.update(shown=shown.total(), hidden=hidden.total(), missed=missed, extra=extra)
         totals["same"] += missed + extra <= 0.01 * shown.total()

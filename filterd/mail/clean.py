@@ -87,23 +87,31 @@ def _squeeze(text: bytes) -> list[bytes]:
     byte: cython.p_const_uchar = text
     out: cython.p_uchar = buffer  # `size` never passes `at`
     spaced: cython.p_const_uchar = _SPACED  # has an entry for each byte
-    gap = _GAP_LINES
     size: cython.long = 0
-    line_ends: cython.long = 0
-    after_space: cython.long = 1
-    for at in range(len(text)):
-        this = byte[at]
-        # Written in any case: a branch on white space would be guessed wrong at each word.
-        out[size] = plain = spaced[this]
-        is_space: cython.long = plain == 32
-        size += 1 - (is_space & after_space)
-        after_space = is_space
-        line_ends = (line_ends + (this == 10)) & -is_space
-        if line_ends >= gap and size:
-            found.append(bytes(out[: size - 1]))
-            size = 0
+    at: cython.long = 0
+    end: cython.long = len(text)
+    after_word: cython.long = 0
+    while at < end:
+        # A gap is longer than two of these stretches, so it leaves one of them empty.
+        before, stop = size, min(at + _GAP_LINES // 2, end)
+        while at < stop:
+            plain: cython.long = spaced[byte[at]]
+            # Written in any case: a branch on white space would be guessed wrong at each word.
+            out[size] = plain
+            is_word: cython.long = plain != 32
+            at, size, after_word = at + 1, size + (is_word | after_word), is_word
+        if size == before and size:
+            while at < end and spaced[byte[at]] == 32:
+                at += 1
+            line_ends: cython.long = 0
+            back = at - 1
+            while spaced[byte[back]] == 32:  # there is a word before, since `size` is not 0
+                line_ends, back = line_ends + (byte[back] == 10), back - 1
+            if line_ends >= _GAP_LINES:
+                found.append(bytes(out[: size - 1]))
+                size = 0
     if size:
-        found.append(bytes(out[: size - after_space]))
+        found.append(bytes(out[: size - 1 + after_word]))
     return found
 
 

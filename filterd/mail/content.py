@@ -84,7 +84,7 @@ def read_content(part: Part, kind: Format, limit: int, budget: Budget) -> Page:
     source = _source(part, kind, limit, budget)
     if kind == "html":
         try:
-            return read_page(source.decode(), budget)
+            return read_page(source, budget)
         except Exception:  # or HTML that meets a fault of ours would switch the filter off
             return Page(source, tricks=frozenset({UNREADABLE}))
     return Page(invitation_text(source.decode()).encode() if kind == "calendar" else source)
@@ -100,7 +100,8 @@ def _unflowed(text: bytes, deletes_space: cython.bint) -> bytes:
     flowing: cython.long = -1  # the quote depth of a line that goes on
     following: cython.long = 0
     while following <= len(text):
-        start = end = following
+        start: cython.long = following
+        end: cython.long = following
         while end < len(text) and text[end] == ord(">"):
             end += 1
         depth = end - start
@@ -108,8 +109,8 @@ def _unflowed(text: bytes, deletes_space: cython.bint) -> bytes:
             end += 1
         following = end + 1
         end -= start < end < len(text) and text[end - 1] == ord("\r")
-        is_signature = end - start == len("-- ") and text.startswith(b"-- ", start)
-        goes_on = end > start and text[end - 1] == ord(" ") and not is_signature
+        is_signature: cython.bint = end - start == len("-- ") and text[start:end] == b"-- "
+        goes_on: cython.bint = end > start and text[end - 1] == ord(" ") and not is_signature
         if depth == flowing:
             start += depth
         elif flowing >= 0:

@@ -148,7 +148,7 @@ class Shown:
     @cached_property
     def _page(self) -> Page:
         try:
-            return read_page(self._markup[:_SHOWN], self._budget)
+            return read_page(self._markup[:_SHOWN].encode(), self._budget)
         except Exception as error:  # or `dev` would refuse the message, for want of its text
             log.failure("html-unreadable", error)
             return Page(self._markup[:_SHOWN].encode())

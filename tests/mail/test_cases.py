@@ -188,7 +188,7 @@ def test_links_are_whole_and_the_same_in_the_console():
     assert notes_of(case("redirect-encoded")) == ["link:r.example.net", "link:prizes.example.org"]
     found = links_in_text("(www.a.example/b_(c)), HTTP://B.example! a@www.c.example")
     assert [link.url for link in found] == ["http://www.a.example/b_(c)", "HTTP://B.example"]
-    page = read_page("<a href=' h&#116;tps://a.exa\nmple/?a=1&amp;b=2&copy=3'>x</a>", Budget(0))
+    page = read_page(b"<a href=' h&#116;tps://a.exa\nmple/?a=1&amp;b=2&copy=3'>x</a>", Budget(0))
     assert page.links == [Link("https://a.example/?a=1&b=2&copy=3", "x")]
 
 

@@ -60,7 +60,7 @@ PAGES = [
 
 @pytest.mark.parametrize("html", PAGES)
 def test_text_is_parted_as_a_browser_would(html):
-    page = read_page(html, Budget(len(html)))
+    page = read_page(html.encode(), Budget(len(html)))
     hidden = b" ".join(page.hidden).decode()
     assert ("SHOWN" in page.shown, "HIDDEN" in page.shown) == (True, False)
     assert ("SHOWN" in hidden, "HIDDEN" in hidden) == (False, True)
@@ -68,4 +68,4 @@ def test_text_is_parted_as_a_browser_would(html):
 
 def test_past_the_budget_all_text_counts_as_shown():
     html = "<b>x</b>" * 20_000 + "<p hidden>caf&eacute;</p>"
-    assert "caf" in read_page(html, Budget(0)).shown
+    assert "caf" in read_page(html.encode(), Budget(0)).shown

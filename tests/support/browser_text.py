@@ -74,7 +74,7 @@ def words_shown(text):
 
 
 def words_read(html):
-    return words_shown(read_page(html, Budget(len(html))).shown)
+    return words_shown(read_page(html.encode(), Budget(len(html))).shown)
 
 
 _DECLARATIONS = """

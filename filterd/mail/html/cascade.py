@@ -13,21 +13,26 @@ from typing import Any
 import cython
 
 from filterd.mail.budget import Budget
-from filterd.mail.html.properties import Properties
-from filterd.mail.html.selectors import Matcher, Place, parse_selectors
-from filterd.mail.html.tags import decode_entities
+from filterd.mail.html import layout
+from filterd.mail.html.entities import decode_entities
+from filterd.mail.html.properties import LINK_COLOR, Properties
+from filterd.mail.html.selectors import Matcher, Rule
+from filterd.mail.html.tags import key_of
 from filterd.mail.html.tree import Document
 
-# Its specificity, number, selector, and normal and important properties.
-Rule = tuple[Any, ...]
+# The cost of each thing that went into some properties.
+Bill = list[tuple[object, int]]
 
-_PARSING_COST = 15  # and one for each character, and more for each token
-_MATCHING_STEPS_A_UNIT = 10
-_LONGEST = 2000  # declaration or list of selectors
+_PARSING_COST = cython.declare(
+    cython.long, 15
+)  # and one for each character, and more for each token
+_TYPE, _MEDIA = key_of("type"), key_of("media")
+_LONGEST = cython.declare(cython.long, 2000)  # declaration or list of selectors
 _DEEPEST_RULE = 4
 _FONT_SIZES = (10.0, 10.0, 13.0, 16.0, 18.0, 24.0, 32.0, 48.0)
 _WITH_BACKGROUND = frozenset("body table tbody thead tfoot tr td th marquee".split())
-_NOTHING: tuple[Properties, Properties] = {}, {}
+_NOTHING: tuple[Properties, Properties, Bill] = {}, {}, []
+_MOST_ENTITIES = 20  # more are charged for
 
 
 @cython.final
@@ -35,57 +40,80 @@ _NOTHING: tuple[Properties, Properties] = {}, {}
 class Cascade:
     budget: Budget
     is_quirky: cython.bint
-    rules: dict[str, list[Rule]]  # by the key of their selector
-    count: cython.long
-    blocks: dict[str, tuple[Properties, Properties]]  # normal and important
-    declarations: dict[str, tuple[Properties, bool]]
+    document: Document
+    blocks: dict[str, tuple[Properties, Properties, Bill]]  # normal and important
+    declarations: dict[str, tuple[Properties, bool, int]]  # with its cost
+    paid: dict[object, bool]  # each thing is charged once a page
+    bill: list[tuple[object, int]]  # for the work at hand
     contents = cython.declare(list[str], visibility="readonly")  # text that styles put in the page
-    matcher: Matcher
+    matcher: Matcher | None = cython.declare(object, visibility="readonly")  # type: ignore[assignment]
     library: ModuleType | None
 
     def __init__(self, document: Document, budget: Budget) -> None:
-        self.budget, self.is_quirky, self.count = budget, document.is_quirky, 0
-        self.rules, self.blocks, self.declarations = {}, {}, {}
-        self.matcher, self.library, self.contents = Matcher(), None, []
+        self.document, self.budget, self.is_quirky = document, budget, document.is_quirky
+        self.blocks, self.declarations, self.paid = {}, {}, {}
+        self.bill = []
+        self.matcher, self.library, self.contents = None, None, []
         for sheet in document.sheets:
-            attributes = sheet.tag[2]
-            is_css = attributes.get("type", "").strip().lower() in ("", "text/css")
-            if is_css and sheet.children and self.media_applies(attributes.get("media", "")):
-                self.add_rules(str(sheet.children[0]), 0)
-
-    def has_rules(self) -> bool:
-        return bool(self.rules)
+            self.add_sheet(sheet)
 
     def properties_of(
-        self, name: str, attributes: dict[str, str], matched: list[Rule]
-    ) -> Properties:
-        found: Properties = self.presentation(name, attributes) if attributes else {}
+        self, name: str, attributes: dict[str, bytes], matched: list[Rule]
+    ) -> tuple[Properties, Bill | None]:
+        """Also return the bill by which another page may use the same properties, if it may."""
+        self.bill, is_repeatable = [], True
         inline = _NOTHING
+        found: Properties = {}
+        if len(attributes) > ("style" in attributes):
+            found = self.presentation(
+                name, {key: x.decode("utf-8") for key, x in attributes.items()}
+            )
         if "style" in attributes:
-            inline = self.block(decode_entities(attributes["style"], self.budget, set(), True))
+            source = attributes["style"]
+            if ord("&") in source:
+                is_repeatable &= source.count(b"&") <= _MOST_ENTITIES
+                source = decode_entities(source, self.budget, None, True)
+            inline = self.block(source.decode("utf-8"))
+            is_repeatable &= not self.contents or b"content" not in source.lower()
         for rule in matched:
             found.update(rule[3])
         found.update(inline[0])
         for rule in matched:
             found.update(rule[4])
         found.update(inline[1])
-        return found
+        return found, self.bill if is_repeatable and self.budget.left >= 0 else None
 
-    def matching(self, place: Place) -> list[Rule]:
-        """Return the rules that match, the strongest last."""
-        matcher = self.matcher
-        matched = []
-        for key in place.keys():  # noqa: SIM118
-            for rule in self.rules.get(key, ()):
-                if matcher.steps_left < 1000:
-                    if not self.budget.spend(1000 // _MATCHING_STEPS_A_UNIT):
-                        return []
-                    matcher.steps_left += 1000
-                if matcher.matches(rule[2], place):
-                    matcher.steps_left -= 3
-                    matched.append(rule)
-        matched.sort()
-        return matched
+    def pay_again(self, bill: Bill) -> bool:
+        """Charge as if the work were done anew, so that no result depends on what is cached."""
+        is_paid = True
+        for item, cost in bill:
+            is_paid &= self.pay(item, cost)
+        return is_paid
+
+    @cython.cfunc
+    def pay(self, item: object, cost: int) -> bool:
+        if item not in self.paid:
+            self.paid[item] = self.budget.spend(cost)
+        return self.paid[item]
+
+    @cython.cfunc
+    def charge(self, item: object, cost: int) -> cython.bint:
+        """A cost of 0 stands for what is never parsed."""
+        if cost:
+            self.bill.append((item, cost))
+        return cost != 0 and self.pay(item, cost)
+
+    @cython.cfunc
+    def add_sheet(self, sheet: int) -> None:
+        nodes, scanner = self.document.table, self.document.scanner
+        start, end = nodes[sheet + layout.START], nodes[sheet + layout.END]
+        kind = (scanner.attribute(start, end, _TYPE) or b"").strip().lower()
+        media = scanner.attribute(start, end, _MEDIA) or b""
+        text = nodes[sheet + layout.FIRST]
+        if kind in (b"", b"text/css") and text and self.media_applies(media.decode()):
+            start, end = nodes[text + layout.START], nodes[text + layout.END]
+            if nodes[text + layout.NAME] == layout.TEXT:
+                self.add_rules(self.document.html[start:end].decode(), 0)
 
     @cython.cfunc
     def presentation(self, name: str, attributes: dict[str, str]) -> Properties:
@@ -107,7 +135,7 @@ class Cascade:
                 found["background-image"] = True
             if name == "body":
                 self.set_color(found, "color", attributes.get("text", ""))
-                self.set_color(found, "link-color", attributes.get("link", ""))
+                self.set_color(found, LINK_COLOR, attributes.get("link", ""))
             height = attributes.get("height", "").removesuffix("px")
             if height.isdecimal() and len(height) < 8:
                 found["height"] = float(height), 0.0, 0.0
@@ -118,10 +146,11 @@ class Cascade:
         if not value:
             return
         key = f"{name}={value[:128]}"
-        if key not in self.declarations:
-            color = self.values().parse_legacy_color(value[:128]) if self.can_parse(key) else None
-            self.declarations[key] = {name: color} if color else {}, False
-        found.update(self.declarations[key][0])
+        if self.charge(key, _parsing_cost(key)):
+            if key not in self.declarations:
+                color = self.values().parse_legacy_color(value[:128])
+                self.declarations[key] = {name: color} if color else {}, False, 0
+            found.update(self.declarations[key][0])
 
     @cython.cfunc
     def add_rules(self, css: str, depth: cython.long) -> None:
@@ -150,58 +179,57 @@ class Cascade:
 
     @cython.cfunc
     def add_rule(self, selectors: str, body: str) -> None:
-        normal, important = self.block(body)
+        normal, important, _ = self.block(body)
         if (normal or important) and self.can_parse(selectors):
-            for specificity, selector in parse_selectors(selectors):
-                self.count += 1
-                rule = specificity, self.count, selector, normal, important
-                self.rules.setdefault(selector.key, []).append(rule)
+            if self.matcher is None:
+                self.matcher = Matcher(self.document, self.budget)
+            self.matcher.add(selectors, normal, important)
 
     @cython.cfunc
-    def block(self, source: str) -> tuple[Properties, Properties]:
+    def block(self, source: str) -> tuple[Properties, Properties, Bill]:
         if source in self.blocks:
+            self.bill += self.blocks[source][2]
             return self.blocks[source]
         normal: Properties = {}
         important: Properties = {}
         at: cython.long = 0
         count: cython.long = 0
+        billed = len(self.bill)
         while at < len(source):
             end = _find(source, at, ";")
             if end - at > len("top:"):
                 count += 1
-                properties, is_important = self.declaration(source[at:end].strip())
-                (important if is_important else normal).update(properties)
+                properties, is_important, _ = self.declaration(source[at:end].strip())
+                if properties:
+                    (important if is_important else normal).update(properties)
             at = end + 1
-        # Half a style may hide what the other half shows.
-        found = (normal, important) if self.budget.spend(1 + count // 2) else _NOTHING
-        self.blocks[source] = found
+        if not self.charge((source,), 1 + count // 2):
+            normal, important = {}, {}  # half a style may hide what the other half shows
+        found = self.blocks[source] = normal, important, self.bill[billed:]
         return found
 
     @cython.cfunc
-    def declaration(self, source: str) -> tuple[Properties, bool]:
-        if source not in self.declarations:
-            name = source.partition(":")[0].rstrip().lower()
-            found: tuple[Properties, bool] = {}, False
-            if name == "content":
-                self.contents.append(source.partition(":")[2])
-            elif name in self.values().NAMES or "\\" in name or "/*" in name:
-                # What makes a declaration long is a comment, or an image inside it.
-                short = _without_comments(source)[:_LONGEST] if len(source) > _LONGEST else source
-                if self.can_parse(short):
-                    found = self.values().parse_declaration(short, self.is_quirky)
-            self.declarations[source] = found
-        return self.declarations[source]
+    def declaration(self, source: str) -> tuple[Properties, bool, int]:
+        if source in self.declarations:
+            self.charge(source, self.declarations[source][2])
+            return self.declarations[source]
+        name = source.partition(":")[0].rstrip().lower()
+        properties: Properties = {}
+        is_important, cost = False, 0
+        if name == "content":
+            self.contents.append(source.partition(":")[2])
+        elif name in self.values().NAMES or "\\" in name or "/*" in name:
+            # What makes a declaration long is a comment, or an image inside it.
+            short = _without_comments(source)[:_LONGEST] if len(source) > _LONGEST else source
+            if self.charge(source, cost := _parsing_cost(short)):
+                properties, is_important = self.values().parse_declaration(short, self.is_quirky)
+        found = self.declarations[source] = properties, is_important, cost
+        return found
 
     @cython.cfunc
     def can_parse(self, source: str) -> cython.bint:
-        if len(source) > _LONGEST:
-            return False
-        brackets: cython.long = 0  # tinycss2 recurses into them
-        cost: cython.long = _PARSING_COST + len(source)
-        for character in source:
-            brackets += character in "([{"
-            cost += 3 * (character in ", >+~.:")
-        return brackets < 100 and self.budget.spend(cost)
+        cost = _parsing_cost(source)
+        return cost > 0 and self.budget.spend(cost)
 
     @cython.cfunc
     def values(self) -> Any:
@@ -211,6 +239,19 @@ class Cascade:
 
             self.library = values
         return self.library
+
+
+@cython.cfunc
+def _parsing_cost(source: str) -> cython.long:
+    """Return 0 for what is too long or too deep to parse."""
+    if len(source) > _LONGEST:
+        return 0
+    brackets: cython.long = 0  # tinycss2 recurses into them
+    cost: cython.long = _PARSING_COST + len(source)
+    for character in source:
+        brackets += character in "([{"
+        cost += 3 * (character in ", >+~.:")
+    return cost if brackets < 100 else 0
 
 
 @cython.cfunc

@@ -3,51 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import cython
 import msgspec
 
 from filterd.mail.budget import Budget
 from filterd.mail.clean import GAP_LINES
-from filterd.mail.html.cascade import Cascade, Rule
-from filterd.mail.html.properties import INHERIT, UNKNOWN, Properties
-from filterd.mail.html.selectors import Place
-from filterd.mail.html.style import Style
-from filterd.mail.html.tags import Tag, decode_entities
-from filterd.mail.html.tree import Document, Element
+from filterd.mail.html import defaults, layout
+from filterd.mail.html.cascade import Bill, Cascade
+from filterd.mail.html.entities import decode_entities
+from filterd.mail.html.properties import Properties
+from filterd.mail.html.selectors import Rule
+from filterd.mail.html.style import Declared, Style
+from filterd.mail.html.tags import Scanner, key_of
+from filterd.mail.html.tree import Document
 from filterd.mail.links import LONGEST_LINK, MOST_LINKS, Link, links_in_utf8
+from filterd.mail.utf8 import cut
 
-# The browser's own style sheet (HTML standard, section 15).
-_DISPLAYS = cython.declare(
-    dict[str, str],
-    {
-        name: display
-        for display, names in (
-            ("block", "html body address article aside blockquote center details dir div dl dd dt"),
-            ("block", "fieldset figcaption figure footer form h1 h2 h3 h4 h5 h6 header hgroup hr"),
-            ("block", "legend li listing main menu nav ol option p plaintext pre search section"),
-            ("block", "summary ul xmp caption dialog"),
-            ("table", "table tbody thead tfoot tr td th"),
-            ("inline-block", "button select textarea marquee text"),
-            ("none", "title datalist noembed noframes rp desc metadata"),
-        )
-        for name in names.split()
-    },
-)
-_NEVER_SHOWN = frozenset("template iframe audio video meter progress defs symbol".split())
-_NOT_TEXT = frozenset(("script", "style"))
-_PREFORMATTED = frozenset(("pre", "listing", "plaintext", "xmp", "textarea"))
-_SVG_TEXT = frozenset(("text", "foreignobject"))
-_CONTROLS = frozenset(("button", "select", "textarea"))
-_HAVE_DEFAULTS = _PREFORMATTED | _CONTROLS | {"a", "table", "body", "bdo", "dialog", "svg"}
+_NAME = cython.declare(cython.long, layout.NAME)
+_FLAGS = cython.declare(cython.long, layout.FLAGS)
+_START = cython.declare(cython.long, layout.START)
+_END = cython.declare(cython.long, layout.END)
+_STYLING_START = cython.declare(cython.long, layout.STYLING_START)
+_STYLING_END = cython.declare(cython.long, layout.STYLING_END)
+_PARENT = cython.declare(cython.long, layout.PARENT)
+_FIRST = cython.declare(cython.long, layout.FIRST)
+_NEXT = cython.declare(cython.long, layout.NEXT)
+_HAS_LABEL = cython.declare(cython.long, layout.HAS_LABEL)
+_HAS_HREF = cython.declare(cython.long, layout.HAS_HREF)
+_IS_BLANK = cython.declare(cython.long, layout.IS_BLANK)
+_IS_SPACE = cython.declare(cython.long, layout.IS_SPACE)
+_HAS_ENTITY = cython.declare(cython.long, layout.HAS_ENTITY)
+_IS_SHOWN = cython.declare(cython.long, layout.IS_SHOWN)
+_IS_GONE = cython.declare(cython.long, layout.IS_GONE)
+_TAKES_ROOM = cython.declare(cython.long, layout.TAKES_ROOM)
+_KEEPS_LINES = cython.declare(cython.long, layout.KEEPS_LINES)
+_IS_REVERSED = cython.declare(cython.long, layout.IS_REVERSED)
+_GAP_ABOVE = cython.declare(cython.long, layout.GAP_ABOVE)
+_GAP_BELOW = cython.declare(cython.long, layout.GAP_BELOW)
+
+_NOT_TEXT = ("script", "style")
 _LINK_ATTRIBUTES = {"a": "href", "area": "href", "form": "action", "iframe": "src", "img": "src"}
 _LINK_ATTRIBUTES |= {"meta": "content", "input": "formaction"}
-_GAP = "\n" * GAP_LINES
-_EDGES = {"block": "\n", "table": "\n", "inline-block": " "}
-_BREAK = " \n"
-_NO_RULES: list[Rule] = []
+_NAMES = {key_of(x): x for x in (*defaults.NAMES, *_NOT_TEXT, *_LINK_ATTRIBUTES, "br", "font")}
+_A = cython.declare(cython.long, key_of("a"))
+_IMG = cython.declare(cython.long, key_of("img"))
+_SUMMARY = cython.declare(cython.long, key_of("summary"))
+_ALT, _VALUE, _XLINK, _HTTP_EQUIV = map(key_of, ("alt", "value", "xlink:href", "http-equiv"))
+_LINK_KEYS = {name: key_of(attribute) for name, attribute in _LINK_ATTRIBUTES.items()}
+_GAP = cython.declare(bytes, b"\n" * GAP_LINES)
+_EDGES = {"block": b"\n", "table": b"\n", "inline-block": b" "}
+_BREAK = cython.declare(bytes, b" \n")
+_LONGEST_LINK = cython.declare(cython.long, LONGEST_LINK)
+_MOST_LINKS = cython.declare(cython.long, MOST_LINKS)
+_LONGEST_LINK_TEXT = cython.declare(cython.long, 500)
+_NO_RULES = cython.declare(list[Any], [])
+_FOLDED = Declared({}, "none")
+_LONGEST_REMEMBERED = cython.declare(cython.long, 1000)  # bytes of styling
 # Newsletters hide a line or two at the top, for the inbox to show beside the subject.
-_LONGEST_PREHEADER = 200
+_LONGEST_PREHEADER = cython.declare(cython.long, 200)
 
 
 class Page(msgspec.Struct, frozen=True):
@@ -73,289 +88,355 @@ class Page(msgspec.Struct, frozen=True):
         return [*self.links, *written, *self.images]
 
 
-def read_page(html: str, budget: Budget) -> Page:
+def read_page(html: bytes, budget: Budget) -> Page:
+    """Read a page in UTF-8."""
     document = Document(html, budget)
+    scanner = document.scanner
     walk = _Walk(document, budget)
-    try:
-        walk.visit(document.root, _plain_box(Style()), None, 0)
-    finally:
-        walk.finish()
+    walk.visit(document.root, walk.new_box(Style(), False))
     tricks = walk.tricks
-    if document.comment_splits_word:
+    if scanner.comment_splits_word:
         tricks.add("comment-in-word")
-    leftover = decode_entities(document.leftover, budget, tricks)
-    hidden = ["".join(pieces) for pieces in walk.hidden]
+    walk.show(b" ")
+    if leftover := scanner.remaining_text():
+        walk.show(decode_entities(leftover, budget, tricks))
+    hidden = [b"".join(pieces) for pieces in walk.hidden]
     # Some mail readers show these, and others do not.
-    others = [*document.for_outlook, " ".join(dict.fromkeys(walk.labels)), *walk.cascade.contents]
-    return Page(
-        "".join([*walk.shown, " ", leftover]).encode(errors="replace"),
-        [
-            x.encode(errors="replace")
-            for x in hidden + [decode_entities(text, budget, set()) for text in others if text]
-        ],
-        walk.links,
-        walk.images,
-        "".join(document.sources).encode(errors="replace"),
-        frozenset(tricks),
-    )
+    others = [*scanner.for_outlook, b" ".join(walk.labels), *map(str.encode, walk.cascade.contents)]
+    hidden += [decode_entities(text, budget, None) for text in others if text]
+    shown: cython.p_uchar = walk.shown  # it has at least `size` bytes
+    text = bytes(shown[: walk.size])
+    return Page(text, hidden, walk.links, walk.images, scanner.markup(), frozenset(tricks))
+
+
+@cython.final
+@cython.no_gc
+@cython.cclass
+class _Look:
+    """What a tag brings to the layout, whatever it stands in. It never changes once it is made."""
+
+    # What it was made from.
+    key: cython.long
+    styling: bytes
+    context: cython.long  # whether it has an `href`, is in SVG, and is on a page with quirks
+    bill: list[tuple[object, int]] | None
+
+    name: str
+    declared: Declared | None  # if it changes the style
+    holds_svg: cython.bint
+    is_text: cython.bint  # not a script or a style sheet
+    is_folded: cython.bint  # closed details, of which only the summary is shown
+    link_key: Any  # of the attribute that holds its link, or None
+    edge: bytes  # what it puts before and after its content
+
+
+# Mail repeats its tags, so their looks are remembered from page to page, by a hash.
+_LOOKS = cython.declare(list[_Look | None], [None] * 2048)
 
 
 @cython.final
 @cython.no_gc
 @cython.cclass
 class _Box:
-    """How an element is laid out. Those with the same tag and rules in the same box share one."""
+    """How an element is laid out. Those with the same look in the same style share one."""
 
+    look: _Look
+    outer_scope: cython.long
     style: Style
-    inner: dict[object, _Box]  # by what sets their style; `_Walk.finish` empties it
-    # From the style.
-    is_shown: cython.bint
-    is_gone: cython.bint
-    takes_room: cython.bint
-    keeps_lines: cython.bint
-
+    scope: cython.long  # the same for boxes that pass on the same style
+    traits: cython.long
     in_svg: cython.bint
-    is_text: cython.bint  # not a script or a style sheet
-    is_folded: cython.bint  # closed details, of which only the summary is shown
-    is_reversed: cython.bint
-    has_link: cython.bint
-    # What it puts before and after its content.
-    before: str
-    after: str
-
-    @cython.cfunc
-    def take(self, style: Style, outer: _Box | None) -> _Box:
-        if outer is not None and style is outer.style and self.in_svg == outer.in_svg:
-            self.inner = outer.inner
-        else:
-            self.inner = {}
-        self.style = style
-        self.is_shown, self.is_gone, self.takes_room, self.keeps_lines = style.summary()
-        return self
-
-
-@cython.cfunc
-def _plain_box(style: Style) -> _Box:
-    box = _Box()
-    box.in_svg = False
-    return box.take(style, None)
+    before: bytes
+    after: bytes
 
 
 @cython.final
 @cython.cclass
 class _Walk:
-    document: Document
+    html: bytes
+    scanner: Scanner
+    nodes = cython.declare(cython.longlong[::1])
     budget: Budget
     cascade: Cascade
+    matching: Any  # returns the rules for an element, if the page has any
     is_quirky: cython.bint
-    has_rules: cython.bint
-    body_color: object
-    shown: list[str]
-    hidden: list[list[str]]  # each stretch that shown text does not interrupt
+    ruled: dict[object, _Look]  # the looks of tags that rules apply to
+    boxes: list[_Box | None]  # by a hash of what they were made for
+    scopes: cython.long
+    shown: bytearray
+    size: cython.long  # of what is used of that
+    hidden: list[list[bytes]]  # each stretch that shown text does not interrupt
     links: list[Link]
     images: list[Link]
-    labels: list[str]  # of images and buttons
+    labels: dict[bytes, bool]  # of images and buttons, each once
     tricks: set[str]
-    boxes: list[_Box]
     has_text: cython.bint  # anything has been shown
     line_has_text: cython.bint
     is_hiding: cython.bint
     hidden_first: cython.long  # characters that were hidden before any was shown
 
     def __init__(self, document: Document, budget: Budget) -> None:
-        self.document, self.budget, self.is_quirky = document, budget, document.is_quirky
+        self.html, self.scanner, self.nodes = document.html, document.scanner, document.table
+        self.budget, self.is_quirky, self.ruled = budget, document.is_quirky, {}
         self.cascade = Cascade(document, budget)
-        self.has_rules, self.body_color = self.cascade.has_rules(), INHERIT
-        self.shown, self.hidden, self.links, self.images, self.tricks = [], [], [], [], set()
+        self.matching = self.cascade.matcher and self.cascade.matcher.matching
+        self.boxes, self.scopes = [None] * 256, 0
+        self.shown, self.size = bytearray(len(self.html) // 2), 0
+        self.hidden, self.links, self.images, self.labels, self.tricks = [], [], [], {}, set()
         self.has_text = self.line_has_text = self.is_hiding = False
-        self.hidden_first, self.boxes, self.labels = 0, [], []
+        self.hidden_first = 0
 
     @cython.cfunc
-    def finish(self) -> None:
-        """A box may be among its own inner boxes, which would keep it alive for ever."""
-        for box in self.boxes:
-            box.inner.clear()
-
-    @cython.cfunc
-    def visit(
-        self, element: Element, outer: _Box, parent: Place | None, index: cython.long
-    ) -> None:
-        tag: Tag = element.tag
-        key: object = tag[5]
-        place: Place | None = None
-        rules: list[Rule] = _NO_RULES
-        if self.has_rules:
-            place = Place(element, parent, index, self.is_quirky)
-            if rules := self.cascade.matching(place):
-                key = (key, *[rule[1] for rule in rules])
-        box = outer.inner.get(key)
-        if box is None:
-            box = outer.inner[key] = self.lay_out(tag, rules, outer)
-        if not box.is_text:
+    def visit(self, element: cython.long, outer: _Box) -> None:
+        box = self.box_of(element, outer)
+        look = box.look
+        if not look.is_text:
             return
         if box.before:
             self.add_edge(box, box.before)
-        if box.is_reversed:
-            self.shown.append("\u202e")
-        first = len(self.shown)
+        if box.traits & _IS_REVERSED:
+            self.show(b"\xe2\x80\xae")  # right-to-left override
+        first = self.size
 
-        inner = _plain_box(box.style.of_child({}, "none")) if box.is_folded else box
-        children: list[Element | str] = element.children
-        for number in range(len(children)):
-            child = children[number]
-            if isinstance(child, str):
-                self.add_text(child, inner)
+        inner = self.new_box(box.style.of_child(_FOLDED), False) if look.is_folded else box
+        child = self.nodes[element + _FIRST]
+        while child:
+            if key := self.nodes[child + _NAME]:
+                self.nodes[child + _PARENT] = element
+                self.visit(child, box if key == _SUMMARY else inner)
             else:
-                is_summary = box.is_folded and child.tag[1] == "summary"
-                self.visit(child, box if is_summary else inner, place, number)
+                self.add_text(child, inner)
+            child = self.nodes[child + _NEXT]
 
-        if box.has_link:
-            self.add_link(tag[1], tag[2], box, first)
-        if box.is_reversed:
-            self.shown.append("\u202c")
+        if look.link_key is not None:
+            self.add_link(element, box, first)
+        if box.traits & _IS_REVERSED:
+            self.show(b"\xe2\x80\xac")  # and its end
         if box.after:
             self.add_edge(box, box.after)
 
     @cython.cfunc
-    def lay_out(self, tag: Tag, rules: list[Rule], outer: _Box) -> _Box:
-        name: str = tag[1]
-        attributes: dict[str, str] = tag[2]
-        box, style = _Box(), outer.style
-        properties: Properties = self.cascade.properties_of(name, attributes, rules)
-        box.in_svg = (outer.in_svg and name != "foreignobject") or name == "svg"
-        if name in _HAVE_DEFAULTS or outer.in_svg:
-            self.add_defaults(name, attributes, properties, outer)
-        display = _display_of(name, properties)
-        if properties or display == "none":
-            style = style.of_child(properties, display)
-        self.boxes.append(box.take(style, outer))
-        box.is_text, box.has_link = name not in _NOT_TEXT, name in _LINK_ATTRIBUTES
-        box.is_folded = name == "details" and "open" not in attributes
-        box.is_reversed = properties.get("unicode-bidi") is True and style.is_right_to_left
-        box.before = box.after = _EDGES.get(display, "")
-        if name == "br":
-            box.before, box.after = _BREAK, ""
-        elif box.before and len(properties) > 0 and box.takes_room:
-            at_top, at_bottom = style.gaps(properties)
-            box.before, box.after = _GAP if at_top else box.before, _GAP if at_bottom else box.after
+    def box_of(self, element: cython.long, outer: _Box) -> _Box:
+        html, key = self.html, self.nodes[element + _NAME]
+        start, end = self.nodes[element + _STYLING_START], self.nodes[element + _STYLING_END]
+        context: cython.long = self.nodes[element + _FLAGS] & _HAS_HREF != 0
+        context += 2 * outer.in_svg + 4 * self.is_quirky
+        mixed = _mixed(html, start, end, ((key ^ key >> 27) & 0xFFFFFFF) + context)
+        rules: list[Rule] = _NO_RULES if self.matching is None else self.matching(element)
+        if end < 0:
+            return self.lay_out(self.new_look(element, context, rules), outer)
+        look: _Look | None
+        if rules:
+            source = (key, _slice(html, start, end), context, *[rule[1] for rule in rules])
+            if (look := self.ruled.get(source)) is None:
+                look = self.ruled[source] = self.new_look(element, context, rules)
+        else:
+            look = _LOOKS[mixed & 2047]
+            if (
+                look is None
+                or look.key != key
+                or look.context != context
+                or not _is_same(look.styling, html, start, end)
+            ):
+                look = self.new_look(element, context, rules)
+                if look.bill is not None and end - start <= _LONGEST_REMEMBERED:
+                    _LOOKS[mixed & 2047] = look
+        place = (mixed + 37 * outer.scope) & 255
+        box = self.boxes[place]
+        if box is None or box.look is not look or box.outer_scope != outer.scope:
+            if look.bill and not self.cascade.pay_again(look.bill):
+                look = self.new_look(element, context, rules)
+            box = self.boxes[place] = self.lay_out(look, outer)
         return box
 
     @cython.cfunc
-    def add_defaults(
-        self, name: str, attributes: dict[str, str], properties: Properties, outer: _Box
-    ) -> None:
-        if outer.in_svg or name == "svg":  # its colours are not worked out, and only text is drawn
-            properties["color"] = UNKNOWN
-            if name in _SVG_TEXT or name == "svg":
-                properties.setdefault("visibility", name != "svg")
-        elif name == "a":
-            if "href" in attributes:
-                properties.setdefault("color", outer.style.link_color)
-        elif name == "table":
-            if self.is_quirky:  # a table then takes its font and colour from the body
-                properties.setdefault("font-size", UNKNOWN)
-                properties.setdefault("color", self.body_color)
-        elif name == "body":
-            self.body_color = properties.get("color", (0.0, 0.0, 0.0, 1.0))
-        elif name == "bdo":
-            properties.setdefault("unicode-bidi", True)
-        elif name == "dialog" and "open" not in attributes:
-            properties.setdefault("display", "none")
-        if name in _PREFORMATTED:
-            properties.setdefault("white-space", True)
-        if name in _CONTROLS:
-            properties.setdefault("font-size", UNKNOWN)
-            properties.setdefault("color", UNKNOWN)
+    def new_look(self, element: cython.long, context: cython.long, rules: list[Rule]) -> _Look:
+        look: _Look = _Look.__new__(_Look)
+        start, end = self.nodes[element + _STYLING_START], self.nodes[element + _STYLING_END]
+        look.key, look.context, look.bill = self.nodes[element + _NAME], context, []
+        look.styling = _slice(self.html, start, min(end, start + _LONGEST_REMEMBERED))
+        name: str = _NAMES.get(look.key, "")
+        attributes: dict[str, bytes] = {}
+        properties: Properties = {}
+        if end or rules:
+            attributes = self.scanner.styling(
+                self.nodes[element + _START], self.nodes[element + _END]
+            )
+            bill: Bill | None
+            properties, bill = self.cascade.properties_of(name, attributes, rules)
+            look.bill = bill
+        in_svg, is_open = context & 2 != 0, "open" in attributes
+        defaults.add_defaults(properties, name, context & 1 != 0, is_open, in_svg, self.is_quirky)
+        display = defaults.display_of(name, properties)
+        look.declared = Declared(properties, display) if properties or display == "none" else None
+        look.name, look.is_text, look.link_key = name, name not in _NOT_TEXT, _LINK_KEYS.get(name)
+        look.holds_svg = (in_svg and name != "foreignobject") or name == "svg"
+        look.is_folded = name == "details" and not is_open
+        look.edge = _BREAK if name == "br" else _EDGES.get(display, b"")
+        return look
 
     @cython.cfunc
-    def add_text(self, text: str, box: _Box) -> None:
-        is_blank: cython.bint = True
-        for character in text:
-            if character not in " \t\n\r\f":
-                is_blank = False
-                break
-        if is_blank and not box.keeps_lines:
-            text = " "
-        elif "&" in text:
-            text = decode_entities(text, self.budget, self.tricks)
-        has_hard_space: cython.bint = not is_blank and (not text or text.isspace())
-        is_blank |= has_hard_space
-        if box.is_shown:
-            self.shown.append(text if box.keeps_lines or text == " " else text.replace("\n", " "))
-            self.line_has_text |= has_hard_space or not is_blank
+    def lay_out(self, look: _Look, outer: _Box) -> _Box:
+        box: _Box
+        if look.declared is not None:
+            box = self.new_box(outer.style.of_child(look.declared), look.holds_svg)
+        else:
+            box = _Box.__new__(_Box)
+            box.style, box.scope, box.in_svg = outer.style, outer.scope, outer.in_svg
+            box.traits = outer.traits & ~(_IS_REVERSED | _GAP_ABOVE | _GAP_BELOW)
+        box.look, box.outer_scope, box.before, box.after = look, outer.scope, look.edge, look.edge
+        if look.edge is _BREAK:
+            box.after = b""
+        elif look.edge:
+            box.before = _GAP if box.traits & _GAP_ABOVE else look.edge
+            box.after = _GAP if box.traits & _GAP_BELOW else look.edge
+        return box
+
+    @cython.cfunc
+    def new_box(self, style: Style, in_svg: cython.bint) -> _Box:
+        box: _Box = _Box.__new__(_Box)
+        self.scopes += 1
+        box.style, box.traits, box.scope, box.in_svg = style, style.traits, self.scopes, in_svg
+        return box
+
+    @cython.cfunc
+    def add_text(self, node: cython.long, box: _Box) -> None:
+        text, flags = self.html, self.nodes[node + _FLAGS]
+        start, end = self.nodes[node + _START], self.nodes[node + _END]
+        is_blank: cython.bint = flags & _IS_SPACE != 0
+        if flags & _IS_BLANK and not box.traits & _KEEPS_LINES:
+            text, start, end = b" ", 0, 1
+        elif flags & _HAS_ENTITY:
+            text = decode_entities(_slice(text, start, end), self.budget, self.tricks)
+            start, end = 0, len(text)
+            is_blank = not end or (not 32 < text[0] < 128 and text.decode("utf-8").isspace())
+        if box.traits & _IS_SHOWN:
+            self.show_part(text, start, end, box.traits & _KEEPS_LINES != 0)
+            self.line_has_text |= not flags & _IS_BLANK
             if not is_blank:
                 self.has_text, self.is_hiding = True, False
             return
-        if box.takes_room:
-            self.shown.append(" ")
+        if box.traits & _TAKES_ROOM:
+            self.show(b" ")
         if not is_blank:
-            self.add_hidden(text)
+            self.add_hidden(_slice(text, start, end))
         elif self.is_hiding:
-            self.hidden[-1].append(" ")
+            self.hidden[-1].append(b" ")
 
     @cython.cfunc
-    def add_hidden(self, text: str) -> None:
+    @cython.inline
+    def show(self, text: bytes) -> None:
+        self.show_part(text, 0, len(text), True)
+
+    @cython.cfunc
+    def show_part(
+        self, text: bytes, start: cython.long, end: cython.long, keeps_lines: cython.bint
+    ) -> None:
+        start, size = max(start, 0), self.size
+        count = min(end, len(text)) - start
+        if size + count > len(self.shown):
+            self.shown += bytes(size + count)
+        byte: cython.p_const_uchar = text  # `count` is clamped to it
+        out: cython.p_uchar = self.shown  # and that has just been given the room
+        line_end: cython.char = ord("\n") if keeps_lines else ord(" ")
+        for at in range(count):
+            out[size + at] = line_end if byte[start + at] == ord("\n") else byte[start + at]
+        self.size = size + max(count, 0)
+
+    @cython.cfunc
+    def add_hidden(self, text: bytes) -> None:
         if not self.is_hiding:
             self.hidden.append([])
             self.is_hiding = True
         self.hidden[-1].append(text)
         letters: cython.long = 0
-        for character in text:
-            letters += character.isalnum()
+        for character in text.decode("utf-8"):
+            if character.isalnum():
+                letters += 1
         if not self.has_text:
             self.hidden_first += letters
         if letters and (self.has_text or self.hidden_first > _LONGEST_PREHEADER):
             self.tricks.add("hidden-html")
 
     @cython.cfunc
-    def add_edge(self, box: _Box, edge: str) -> None:
+    def add_edge(self, box: _Box, edge: bytes) -> None:
         """Only `br` and gaps make empty lines."""
         if self.is_hiding:
-            self.hidden[-1].append(" ")
-        is_forced = edge is _BREAK or (edge is _GAP and self.has_text)
-        if not box.is_gone and (self.line_has_text or is_forced):
-            self.shown.append(edge)
-            self.line_has_text = self.line_has_text and edge[0] == " " and not is_forced
+            self.hidden[-1].append(b" ")
+        is_forced: cython.bint = edge is _BREAK or (edge is _GAP and self.has_text)
+        if not box.traits & _IS_GONE and (self.line_has_text or is_forced):
+            self.show(edge)
+            self.line_has_text = self.line_has_text and edge[0] == ord(" ") and not is_forced
 
     @cython.cfunc
-    def add_link(
-        self, name: str, attributes: dict[str, str], box: _Box, first: cython.long
-    ) -> None:
-        url: str = attributes.get(_LINK_ATTRIBUTES[name]) or attributes.get("xlink:href", "")
-        if name == "meta":  # a refresh: content="0; url=..."
-            is_refresh = attributes.get("http-equiv", "").lower() == "refresh"
-            url = url.partition("=")[2].strip("'\"") if is_refresh else ""
-        if label := attributes.get("alt") or (name == "input" and attributes.get("value")):
-            self.labels.append(label)
-        found = self.images if name == "img" else self.links
-        if not url or len(found) >= MOST_LINKS:
+    def add_link(self, element: cython.long, box: _Box, first: cython.long) -> None:
+        """Its text is what is shown from `first` on."""
+        start, end = self.nodes[element + _START], self.nodes[element + _END]
+        key, name, scanner = box.look.key, box.look.name, self.scanner
+        if self.nodes[element + _FLAGS] & _HAS_LABEL:
+            label = scanner.attribute(start, end, _ALT)
+            if not label and name == "input":
+                label = scanner.attribute(start, end, _VALUE)
+            if label:
+                self.labels[label] = True
+        found = self.images if key == _IMG else self.links
+        if start == end or len(found) >= _MOST_LINKS or (key == _A and box.traits & _IS_GONE):
+            return
+        url = scanner.attribute(start, end, box.look.link_key) or scanner.attribute(
+            start, end, _XLINK
+        )
+        if url and name == "meta":  # a refresh: content="0; url=..."
+            is_refresh = (scanner.attribute(start, end, _HTTP_EQUIV) or b"").lower() == b"refresh"
+            url = url.partition(b"=")[2].strip(b"'\"") if is_refresh else b""
+        if not url:
             return
         text = ""
-        if name == "a":
-            text = "".join(self.shown[first : first + 50])[:500].strip()
-            if box.is_gone or (not text and not box.is_shown and self.is_hiding):
+        if key == _A:
+            shown: cython.p_uchar = self.shown  # it has at least `size` bytes
+            last = min(self.size, first + 4 * _LONGEST_LINK_TEXT)
+            text = shown[first:last].decode("utf-8", "ignore")[:_LONGEST_LINK_TEXT].strip()
+            if not text and not box.traits & _IS_SHOWN and self.is_hiding:
                 return
-        found.append(Link(_as_browsers_read(url[:LONGEST_LINK], self.budget), text))
+        found.append(Link(_as_browsers_read(url, self.budget), text))
 
 
 @cython.cfunc
-def _as_browsers_read(url: str, budget: Budget) -> str:
-    for character in url:
-        if character in "& \n\r\t":
-            url = decode_entities(url, budget, set(), True)
-            return url.strip().replace("\n", "").replace("\r", "").replace("\t", "")
-    return url
+def _as_browsers_read(url: bytes, budget: Budget) -> str:
+    if len(url) > _LONGEST_LINK:
+        url = cut(url, LONGEST_LINK)
+    for byte in url:
+        if byte in b"& \n\r\t":
+            text: str = decode_entities(url, budget, None, True).decode()
+            return text.strip().replace("\n", "").replace("\r", "").replace("\t", "")
+    return url.decode("utf-8")
 
 
 @cython.cfunc
-def _display_of(name: str, properties: Properties) -> str:
-    if name in _NEVER_SHOWN:
-        return "none"
-    display: str = _DISPLAYS.get(name, "inline")
-    if not properties:
-        return display
-    given = properties.get("display", INHERIT)
-    if given is not INHERIT:
-        display = given or "inline"
-    is_out_of_flow = properties.get("position") == "absolute" or properties.get("float") is True
-    return "inline-block" if is_out_of_flow and display == "inline" else display
+@cython.wraparound(False)
+def _mixed(html: bytes, start: cython.long, end: cython.long, mixed: cython.long) -> cython.long:
+    """Return a hash of html[start:end] and a number. Of a long stretch, it takes in a sample."""
+    step: cython.long = 1 + ((end - start) >> 6)
+    while start < end:
+        mixed, start = (mixed * 33 + html[start]) & 0xFFFFFFF, start + step
+    return mixed * 40503 >> 13
+
+
+@cython.cfunc
+def _is_same(text: bytes, html: bytes, start: cython.long, end: cython.long) -> cython.bint:
+    if len(text) != end - start or start < 0 or end > len(html):
+        return False
+    one: cython.p_const_uchar = text  # both are that long
+    other: cython.p_const_uchar = html
+    differs: cython.char = 0
+    for at in range(end - start):
+        differs |= one[at] != other[start + at]
+    return not differs
+
+
+@cython.cfunc
+@cython.inline
+def _slice(html: bytes, start: cython.long, end: cython.long) -> bytes:
+    """As html[start:end], which would first make objects of the numbers."""
+    byte: cython.p_const_uchar = html  # the range is clamped to it
+    end = max(min(end, len(html)), 0)
+    return byte[min(max(start, 0), end) : end]

@@ -8,4 +8,6 @@ Length: TypeAlias = tuple[float, float, float]  # the sum of pixels, ems and a s
 
 INHERIT = "inherit"
 UNKNOWN = None  # also `auto` and `initial`
+# As a colour, these stand for what the property of that name was set to further out.
+LINK_COLOR, BODY_COLOR = "link-color", "body-color"
 VIEWPORT = 1000, 800

@@ -7,131 +7,193 @@ from typing import Any
 
 import cython
 
-from filterd.mail.html.tree import Element
+from filterd.mail.budget import Budget
+from filterd.mail.html import layout
+from filterd.mail.html.tags import Scanner, key_of
+from filterd.mail.html.tree import Document
+
+# Its specificity, number, selector, and normal and important properties.
+Rule = tuple[Any, ...]
+
+_NAME = cython.declare(cython.long, layout.NAME)
+_FLAGS = cython.declare(cython.long, layout.FLAGS)
+_START = cython.declare(cython.long, layout.START)
+_END = cython.declare(cython.long, layout.END)
+_PARENT = cython.declare(cython.long, layout.PARENT)
+_PREVIOUS = cython.declare(cython.long, layout.PREVIOUS)
+_NEXT = cython.declare(cython.long, layout.NEXT)
+_HAS_HREF = cython.declare(cython.long, layout.HAS_HREF)
+_HAS_CLASS_OR_ID = cython.declare(cython.long, layout.HAS_CLASS_OR_ID)
+_A, _CLASS, _ID = key_of("a"), key_of("class"), key_of("id")
 
 _ATTRIBUTE_TESTS = {
     None: lambda actual, wanted: True,
     "=": lambda actual, wanted: actual == wanted,
     "~=": lambda actual, wanted: wanted in actual.split(),
-    "|=": lambda actual, wanted: wanted in (actual, actual.partition("-")[0]),
+    "|=": lambda actual, wanted: wanted in (actual, actual.partition(b"-")[0]),
     "^=": lambda actual, wanted: wanted and actual.startswith(wanted),
     "$=": lambda actual, wanted: wanted and actual.endswith(wanted),
     "*=": lambda actual, wanted: wanted and wanted in actual,
 }
-_LONGEST_ATTRIBUTE = 500
+_STEPS_A_UNIT = 10
+_LONGEST_ATTRIBUTE = cython.declare(cython.long, 500)
 _LONGEST_CACHED = 100  # or a sender could fill a worker's memory with long lists
 
 
 @cython.final
 @cython.cclass
-class Place:
-    """An element with its surroundings, which is what a selector is matched against."""
-
-    element: Element
-    parent: Place | None
-    index: cython.long  # among the parent's children, text included
-    name: str
-    attributes: dict[str, str]
-    is_quirky: cython.bint
-    known_classes: list[str] | None
-
-    def __init__(
-        self, element: Element, parent: Place | None, index: cython.long, is_quirky: cython.bint
-    ) -> None:
-        self.element, self.parent, self.index, self.is_quirky = element, parent, index, is_quirky
-        tag: tuple[Any, ...] = element.tag
-        self.name, self.attributes, self.known_classes = tag[1], tag[2], None
-
-    def keys(self) -> list[str]:
-        """Return the key of each selector that might match."""
-        keys = ["", self.name]
-        if "id" in self.attributes:
-            keys.append(f"#{self.attributes['id'][:_LONGEST_ATTRIBUTE].lower()}")
-        if "class" in self.attributes:
-            keys += [f".{name.lower()}" for name in self.classes()]
-        return keys
-
-    @cython.cfunc
-    def classes(self) -> list[str]:
-        if self.known_classes is None:
-            value: str = self.attributes.get("class", "")[:_LONGEST_ATTRIBUTE]
-            self.known_classes = (value.lower() if self.is_quirky else value).split()
-        return self.known_classes
-
-    @cython.cfunc
-    def sibling(self, step: cython.long) -> Place | None:
-        if self.parent is not None:
-            children: list[Any] = self.parent.element.children
-            index = self.index + step
-            while 0 <= index < len(children):
-                if not isinstance(children[index], str):
-                    return Place(children[index], self.parent, index, self.is_quirky)
-                index += step
-        return None
-
-
-@cython.final
-@cython.cclass
 class Matcher:
-    """Counts its steps, and matches nothing once it has taken more than are allowed."""
+    """The rules of a page. It counts its steps, and matches nothing once the budget is spent."""
 
-    steps_left = cython.declare(cython.long, visibility="public")
+    scanner: Scanner
+    nodes = cython.declare(cython.longlong[::1])
+    is_quirky: cython.bint
+    budget: Budget
+    steps_left: cython.long
+    count: cython.long
+    # By what their selector needs.
+    by_id: dict[bytes, list[Rule]]
+    by_class: dict[bytes, list[Rule]]
+    by_name: dict[object, list[Rule]]
+    universal: list[Rule]
+    known_classes: dict[object, list[bytes]]
 
-    def __init__(self) -> None:
-        self.steps_left = 0
+    def __init__(self, document: Document, budget: Budget) -> None:
+        self.scanner, self.nodes = document.scanner, document.table
+        self.is_quirky, self.budget, self.steps_left, self.count = document.is_quirky, budget, 0, 0
+        self.by_id, self.by_class, self.by_name, self.universal = {}, {}, {}, []
+        self.known_classes = {}
 
-    @cython.ccall
-    def matches(self, selector: Selector, place: Place) -> cython.bint:
+    def add(self, selectors: str, normal: object, important: object) -> None:
+        selector: Selector
+        for specificity, selector in _parse_selectors(selectors):
+            self.count += 1
+            rule = specificity, self.count, selector, normal, important
+            if selector.needs == "id":
+                self.by_id.setdefault(selector.key, []).append(rule)
+            elif selector.needs == "class":
+                self.by_class.setdefault(selector.key, []).append(rule)
+            elif selector.name:
+                self.by_name.setdefault(selector.name, []).append(rule)
+            else:
+                self.universal.append(rule)
+
+    def matching(self, element: cython.long) -> list[Rule]:
+        """Return the rules that match, the strongest last. Its ancestors must have had a turn."""
+        matched: list[Rule] = []
+        self.try_rules(self.universal, element, matched)
+        if self.by_name:
+            self.try_rules(self.by_name.get(self.nodes[element + _NAME]), element, matched)
+        if self.nodes[element + _FLAGS] & _HAS_CLASS_OR_ID:
+            if self.by_id:
+                self.try_rules(self.by_id.get(self.value(element, _ID).lower()), element, matched)
+            if self.by_class:
+                for name in self.value(element, _CLASS).lower().split():
+                    self.try_rules(self.by_class.get(name), element, matched)
+        if len(matched) > 1:
+            matched.sort()
+        return matched if self.steps_left > 0 else []
+
+    @cython.cfunc
+    def try_rules(
+        self, rules: list[Rule] | None, element: cython.long, matched: list[Rule]
+    ) -> None:
+        if not rules:
+            return
+        for rule in rules:
+            if self.steps_left < 1000:
+                if not self.budget.spend(1000 // _STEPS_A_UNIT):
+                    self.steps_left = 0
+                    return
+                self.steps_left += 1000
+            if self.matches(rule[2], element):
+                self.steps_left -= 3
+                matched.append(rule)
+
+    @cython.cfunc
+    def matches(self, selector: Selector, element: cython.long) -> cython.bint:
         self.steps_left -= 1
-        if self.steps_left < 0 or (selector.name and selector.name != place.name):
+        if self.steps_left < 0 or (selector.name and selector.name != self.nodes[element + _NAME]):
             return False
         for kind, value in selector.conditions:
             self.steps_left -= 1
-            if not self.meets(kind, value, place):
+            if not self.meets(kind, value, element):
                 return False
         left = selector.left
         if left is None:
             return True
-        is_sibling = selector.combinator in ("+", "~")
-        other = place.sibling(-1) if is_sibling else place.parent
-        while other is not None and self.steps_left > 0:
+        way = _PREVIOUS if selector.combinator in ("+", "~") else _PARENT
+        other = self.neighbour(element, way)
+        while other and self.steps_left > 0:
             if self.matches(left, other):
                 return True
             if selector.combinator in (">", "+"):
                 break
-            other = other.sibling(-1) if is_sibling else other.parent
+            other = self.neighbour(other, way)
         return False
 
     @cython.cfunc
-    def meets(self, kind: str, value: Any, place: Place) -> cython.bint:
+    def meets(self, kind: str, value: Any, element: cython.long) -> cython.bint:
         if kind == "class":
-            return (value.lower() if place.is_quirky else value) in place.classes()
+            return (value.lower() if self.is_quirky else value) in self.classes(element)
         if kind == "id":
-            actual: str = place.attributes.get("id", "")[:_LONGEST_ATTRIBUTE]
-            return bool(actual.lower() == value.lower() if place.is_quirky else actual == value)
+            actual = self.value(element, _ID)
+            return bool(actual.lower() == value.lower() if self.is_quirky else actual == value)
         if kind == "attribute":
-            name, test, wanted = value
-            return name in place.attributes and bool(
-                test(place.attributes[name][:_LONGEST_ATTRIBUTE], wanted)
-            )
+            key, test, wanted = value
+            found = self.attribute(element, key)
+            return found is not None and bool(test(found, wanted))
         if kind in ("any", "none"):
             for selector in value:
-                if self.matches(selector, place):
+                if self.matches(selector, element):
                     return kind == "any"
             return kind == "none"
         if kind == "position":
-            direction, is_by_type, step, offset = value
-            position, other = 1, place.sibling(direction)
-            while other is not None and self.steps_left > 0 and (step or position <= offset):
+            way, is_by_type, step, offset = value
+            name = self.nodes[element + _NAME]
+            position, other = 1, self.neighbour(element, way)
+            while other and self.steps_left > 0 and (step or position <= offset):
                 self.steps_left -= 1
-                position += not is_by_type or other.name == place.name
-                other = other.sibling(direction)
+                position += not is_by_type or self.nodes[other + _NAME] == name
+                other = self.neighbour(other, way)
             steps, remainder = divmod(position - offset, step) if step else (0, position - offset)
             return bool(steps >= 0 and not remainder)
         if kind in ("link", "any-link"):
-            return place.name == "a" and "href" in place.attributes
+            return (
+                self.nodes[element + _NAME] == _A and self.nodes[element + _FLAGS] & _HAS_HREF != 0
+            )
         # Whatever else there is needs a pointer or is not understood.
-        return kind == "root" and place.parent is None
+        return kind == "root" and not self.nodes[element + _PARENT]
+
+    @cython.cfunc
+    def neighbour(self, element: cython.long, way: cython.long) -> cython.long:
+        """Return the next element that this column leads to, or 0."""
+        other = self.nodes[element + way]
+        while other and not self.nodes[other + _NAME]:
+            other = self.nodes[other + way]
+        return other
+
+    @cython.cfunc
+    def classes(self, element: cython.long) -> list[bytes]:
+        if not self.nodes[element + _FLAGS] & _HAS_CLASS_OR_ID:
+            return []
+        found = self.known_classes.get(element)
+        if found is None:
+            value = self.value(element, _CLASS)
+            found = self.known_classes[element] = (
+                value.lower() if self.is_quirky else value
+            ).split()
+        return found
+
+    @cython.cfunc
+    def value(self, element: cython.long, key: object) -> bytes:
+        return self.attribute(element, key) or b""
+
+    @cython.cfunc
+    def attribute(self, element: cython.long, key: Any) -> bytes | None:
+        start, end = self.nodes[element + _START], self.nodes[element + _END]
+        found: bytes | None = self.scanner.attribute(start, end, key, _LONGEST_ATTRIBUTE)
+        return found
 
 
 @cython.final
@@ -139,37 +201,40 @@ class Matcher:
 class Selector:
     """One compound selector, and how it relates to the one on its left."""
 
-    key = cython.declare(str, visibility="readonly")  # an id, class or name that it needs
-    name: str
+    needs: str  # "id" or "class", if it has one
+    key: bytes  # that, in lower case
+    name: cython.long  # the key of a name, or 0
     conditions: list[tuple[str, Any]]
     combinator: str
     left: Selector | None
 
     def __init__(self, tree: Any) -> None:
-        self.left, self.combinator, self.name, self.conditions = None, "", "", []
+        self.left, self.combinator, self.name, self.conditions = None, "", 0, []
         if hasattr(tree, "combinator"):
             self.left, self.combinator, tree = Selector(tree.left), tree.combinator, tree.right
-        self.key = ""
+        self.needs, self.key = "", b""
         for simple in tree.simple_selectors:
             kind = type(simple).__name__
             if kind == "LocalNameSelector":
-                self.key = self.name = simple.lower_local_name
-            elif kind == "IDSelector":
-                self.key = f"#{simple.ident.lower()}"
-                self.conditions.append(("id", simple.ident))
-            elif kind == "ClassSelector":
-                self.key = f".{simple.class_name.lower()}"
-                self.conditions.append(("class", simple.class_name))
+                self.name = key_of(simple.lower_local_name)
+            elif kind in ("IDSelector", "ClassSelector"):
+                self.needs = "id" if kind == "IDSelector" else "class"
+                word = _encoded(simple.ident if kind == "IDSelector" else simple.class_name)
+                self.key = word.lower()
+                self.conditions.append((self.needs, word))
             elif kind == "PseudoClassSelector" and simple.name.startswith("only-"):
                 is_by_type = simple.name.endswith("type")
-                self.conditions += [("position", (way, is_by_type, 0, 1)) for way in (-1, 1)]
+                self.conditions += [
+                    ("position", (way, is_by_type, 0, 1)) for way in (_PREVIOUS, _NEXT)
+                ]
             elif kind != "NamespaceSelector":
                 self.conditions.append(_condition(kind, simple))
 
 
 def _condition(kind: str, simple: Any) -> tuple[str, Any]:
     if kind == "AttributeSelector":
-        return "attribute", (simple.lower_name, _ATTRIBUTE_TESTS[simple.operator], simple.value)
+        test = _ATTRIBUTE_TESTS[simple.operator]
+        return "attribute", (key_of(simple.lower_name), test, _encoded(simple.value or ""))
     if kind in ("NegationSelector", "MatchesAnySelector", "SpecificityAdjustmentSelector"):
         selectors = [Selector(each.parsed_tree) for each in simple.selector_list]
         return "none" if kind == "NegationSelector" else "any", selectors
@@ -183,14 +248,18 @@ def _condition(kind: str, simple: Any) -> tuple[str, Any]:
         return "", None
     # Which way to count the siblings, whether only those of its name, and the a and b of an+b.
     return "position", (
-        1 if "last" in name else -1,
+        _NEXT if "last" in name else _PREVIOUS,
         name.endswith("type"),
         position[0],
         position[1],
     )
 
 
-def parse_selectors(source: str) -> list[tuple[tuple[int, int, int], Selector]]:
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "replace")
+
+
+def _parse_selectors(source: str) -> list[tuple[tuple[int, int, int], Selector]]:
     """Return each selector of a list with its specificity, or none if any is invalid."""
     return _cached(source) if len(source) <= _LONGEST_CACHED else _parse(source)
 

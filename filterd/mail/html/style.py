@@ -6,7 +6,16 @@ from typing import Any
 
 import cython
 
-from filterd.mail.html.properties import INHERIT, UNKNOWN, VIEWPORT, Color, Properties
+from filterd.mail.html import layout
+from filterd.mail.html.properties import (
+    BODY_COLOR,
+    INHERIT,
+    LINK_COLOR,
+    UNKNOWN,
+    VIEWPORT,
+    Color,
+    Properties,
+)
 
 # Pixels.
 _SMALLEST_FONT = cython.declare(cython.double, 3.5)
@@ -27,6 +36,52 @@ _COMMON = frozenset(
     margin-right margin-bottom padding-top padding-right padding-bottom padding-left""".split()
 )
 
+_INHERIT = cython.declare(object, INHERIT)
+_LINK_COLOR = cython.declare(object, LINK_COLOR)
+_BODY_COLOR = cython.declare(object, BODY_COLOR)
+_IS_SHOWN = cython.declare(cython.long, layout.IS_SHOWN)
+_IS_GONE = cython.declare(cython.long, layout.IS_GONE)
+_TAKES_ROOM = cython.declare(cython.long, layout.TAKES_ROOM)
+_KEEPS_LINES = cython.declare(cython.long, layout.KEEPS_LINES)
+_IS_REVERSED = cython.declare(cython.long, layout.IS_REVERSED)
+_GAP_ABOVE = cython.declare(cython.long, layout.GAP_ABOVE)
+_GAP_BELOW = cython.declare(cython.long, layout.GAP_BELOW)
+
+
+@cython.final
+@cython.no_gc
+@cython.cclass
+class Declared:
+    """The properties that are set on an element, with the common ones looked up in advance."""
+
+    properties: dict[str, Any]
+    display: str
+    font_size: object
+    color: object
+    background: object
+    has_image: cython.bint
+    is_common: cython.bint
+    is_none: cython.bint
+    overrides_direction: cython.bint
+    # Lengths that leave room above its content, and below.
+    above: list[object]
+    below: list[object]
+
+    def __init__(self, properties: Properties, display: str) -> None:
+        self.properties, self.display, self.is_none = properties, display, display == "none"
+        self.font_size = properties.get("font-size", INHERIT)
+        self.color = properties.get("color", INHERIT)
+        self.background = properties.get("background-color", INHERIT)
+        self.has_image = properties.get("background-image", False) not in (False, INHERIT)
+        self.is_common = _COMMON.issuperset(properties)
+        self.overrides_direction = properties.get("unicode-bidi") is True
+        self.above, self.below = [], []
+        for name, length in properties.items():
+            if name in _ABOVE or (name == "top" and properties.get("position")):
+                self.above.append(length)
+            elif name in _BELOW:
+                self.below.append(length)
+
 
 @cython.final
 @cython.no_gc
@@ -34,11 +89,11 @@ _COMMON = frozenset(
 class Style:
     """Where a colour is None it is unknown, as under an image, and then text counts as shown."""
 
-    is_shown: cython.bint
-    takes_room: cython.bint  # even if it is not shown
-    keeps_lines: cython.bint
-    is_right_to_left = cython.declare(cython.bint, visibility="readonly")
+    # For the element that it was made for: see `layout`.
+    traits = cython.declare(cython.long, visibility="readonly")
 
+    keeps_lines: cython.bint
+    is_right_to_left: cython.bint
     # With all that is in it: not displayed, clipped away or off the screen.
     is_gone: cython.bint
     is_visible: cython.bint
@@ -50,48 +105,53 @@ class Style:
     color: Color | None
     fill: Color | None  # -webkit-text-fill-color, which overrules the colour
     background: Color | None
-    link_color = cython.declare(object, visibility="readonly")
+    link_color: Any
+    body_color: Any
 
     def __init__(self) -> None:
-        self.is_shown = self.takes_room = self.is_visible = True
+        self.traits, self.is_visible, self.body_color = _IS_SHOWN | _TAKES_ROOM, True, _BLACK
         self.is_gone = self.is_indented_away = self.has_outline = False
         self.keeps_lines = self.is_right_to_left = False
         self.font_size, self.scale, self.opacity = _MEDIUM_FONT, 1, 1
         self.color, self.fill, self.background, self.link_color = _BLACK, None, _WHITE, _LINK_BLUE
 
-    def of_child(self, properties: Properties, display: str) -> Style:
+    def of_child(self, declared: Declared) -> Style:
         style: Style = Style.__new__(Style)
         style.inherit(self)
-        style.set_font(properties)
-        style.set_colors(properties)
-        style.is_gone = style.is_gone or display == "none"
-        if not _COMMON.issuperset(properties):
+        if declared.font_size is not _INHERIT:
+            style.font_size = self.pixels(declared.font_size, self.font_size, _MEDIUM_FONT)
+        style.set_colors(declared)
+        style.is_gone |= declared.is_none
+        if not declared.is_common:
+            properties, display = declared.properties, declared.display
             style.set_effects(properties, display)
             style.is_gone |= style.is_clipped(properties, display) or style.is_moved_away(
                 properties, display
             )
-        style.takes_room = not style.is_gone and style.font_size * style.scale >= _SMALLEST_FONT
-        style.is_shown = (
-            style.takes_room
-            and style.is_visible
-            and not style.is_indented_away
-            and style.contrast() >= _LEAST_CONTRAST
-        )
+        style.set_traits(declared)
         return style
 
-    def summary(self) -> tuple[bool, bool, bool, bool]:
-        return self.is_shown, self.is_gone, self.takes_room, self.keeps_lines
+    @cython.cfunc
+    def set_traits(self, declared: Declared) -> None:
+        takes_room: cython.bint = not self.is_gone and self.font_size * self.scale >= _SMALLEST_FONT
+        is_shown: cython.bint = takes_room and self.is_visible and not self.is_indented_away
+        self.traits = (
+            _IS_SHOWN * (is_shown and self.contrast() >= _LEAST_CONTRAST)
+            | _IS_GONE * self.is_gone
+            | _TAKES_ROOM * takes_room
+            | _KEEPS_LINES * self.keeps_lines
+            | _IS_REVERSED * (declared.overrides_direction and self.is_right_to_left)
+            | _GAP_ABOVE * (takes_room and self.is_gap(declared.above))
+            | _GAP_BELOW * (takes_room and self.is_gap(declared.below))
+        )
 
-    def gaps(self, properties: Properties) -> tuple[bool, bool]:
-        """Say whether the element leaves a screenful of nothing at its top, and at its bottom."""
-        top: cython.double = 0
-        bottom: cython.double = 0
-        for name, length in properties.items():
-            if name in _ABOVE or (name == "top" and properties.get("position")):
-                top += self.pixels(length, 0, 0)
-            elif name in _BELOW:
-                bottom += self.pixels(length, 0, 0)
-        return top >= _OFF_SCREEN, bottom >= _OFF_SCREEN
+    @cython.cfunc
+    def is_gap(self, lengths: list[object]) -> cython.bint:
+        """Say whether these leave a screenful of nothing."""
+        total: cython.double = 0
+        for length in lengths:
+            total += self.pixels(length, 0, 0)
+        return total >= _OFF_SCREEN
 
     @cython.cfunc
     def inherit(self, parent: Style) -> None:
@@ -100,24 +160,25 @@ class Style:
         self.keeps_lines, self.is_right_to_left = parent.keeps_lines, parent.is_right_to_left
         self.font_size, self.scale, self.opacity = parent.font_size, parent.scale, parent.opacity
         self.color, self.fill, self.background = parent.color, parent.fill, parent.background
-        self.link_color = parent.link_color
+        self.link_color, self.body_color = parent.link_color, parent.body_color
 
     @cython.cfunc
-    def set_font(self, properties: Properties) -> None:
-        size = properties.get("font-size", INHERIT)
-        if size is not INHERIT:
-            self.font_size = self.pixels(size, self.font_size, _MEDIUM_FONT)
-
-    @cython.cfunc
-    def set_colors(self, properties: Properties) -> None:
-        if (color := properties.get("color", INHERIT)) is not INHERIT:
+    def set_colors(self, declared: Declared) -> None:
+        color: Any = declared.color
+        color = (
+            self.link_color
+            if color is _LINK_COLOR
+            else self.body_color
+            if color is _BODY_COLOR
+            else color
+        )
+        if color is not _INHERIT:
             self.color = color
-        background = properties.get("background-color", INHERIT)
-        if background is not INHERIT:
-            self.background = _over(
-                self.color if background == "currentcolor" else background, self.background
-            )
-        if properties.get("background-image", False) not in (False, INHERIT):
+        background: Any = declared.background
+        if background is not _INHERIT:
+            is_color = isinstance(background, str)  # currentcolor
+            self.background = _over(self.color if is_color else background, self.background)
+        if declared.has_image:
             self.background = UNKNOWN
 
     @cython.cfunc
@@ -144,8 +205,9 @@ class Style:
                 self.keeps_lines = value is True
             elif name == "direction":
                 self.is_right_to_left = value is True
-            elif name == "link-color":
+            elif name == LINK_COLOR:
                 self.link_color = value
+        self.body_color = properties.get(BODY_COLOR, self.body_color)
 
     @cython.cfunc
     def is_clipped(self, properties: Properties, display: str) -> cython.bint:
@@ -193,7 +255,7 @@ class Style:
 
     @cython.cfunc
     def pixels(self, length: Any, whole: cython.double, default: cython.double) -> cython.double:
-        if length is UNKNOWN or length is INHERIT:
+        if length is None or length is _INHERIT:
             return default
         pixels: cython.double
         ems: cython.double
@@ -218,11 +280,12 @@ class Style:
         return difference * alpha * self.opacity
 
 
+@cython.cfunc
 def _over(top: Color | None, below: Color | None) -> Color | None:
     """Return the colour of one background painted over another."""
     if top is None or top[3] >= 1:
         return top
     if below is None:
         return None
-    red, green, blue = (top[n] * top[3] + below[n] * (1 - top[3]) for n in range(3))
+    red, green, blue = [top[n] * top[3] + below[n] * (1 - top[3]) for n in range(3)]
     return red, green, blue, 1.0
