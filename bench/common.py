@@ -1,6 +1,7 @@
 """What the benchmarks share: corpora, load, and measures of processes."""
 
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -59,10 +60,14 @@ def smtp_sink():
 
 def timed(argv, stdin=b"", **options):
     """Return a command's CPU seconds and wall seconds."""
-    before, start = os.times(), time.perf_counter()
+    before, start = _used_by_children(), time.perf_counter()
     done = subprocess.run(argv, input=stdin, stdout=subprocess.DEVNULL, check=False, **options)
     assert done.returncode == 0 or argv[0] == "bogofilter", argv  # its status is the last verdict
-    return sum(os.times()[2:4]) - sum(before[2:4]), time.perf_counter() - start
+    return _used_by_children() - before, time.perf_counter() - start
+
+
+def _used_by_children():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def family(*pids):

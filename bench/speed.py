@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -48,49 +49,66 @@ worker "rspamd_proxy" {
 """
 
 
-def compare(work, target, count, ours, theirs):
+def ratio(pairs):
+    ratios = sorted(peer / own for own, peer in pairs)
+    return f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+
+
+def rates(count, pairs):
+    return [f"{count / statistics.median(seconds):,.0f}" for seconds in zip(*pairs, strict=True)]
+
+
+def compare(work, count, ours, theirs):
     """Each function does the work once and returns its CPU seconds. They take turns."""
     pairs = [(ours(), theirs()) for _ in range(ROUNDS)]
-    ratios = sorted(peer / own for own, peer in pairs)
-    rates = [f"{count / statistics.median(seconds):,.0f}" for seconds in zip(*pairs, strict=True)]
-    ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-    row(work, *rates, ratio, target)
+    row(work, *rates(count, pairs), ratio(pairs))
+
+
+def commands_heading():
+    heading("work", "filterd, messages a second", "bogofilter", "ratio (range)", "by CPU time")
+
+
+def compare_commands(work, count, ours, theirs):
+    """As `compare`, for functions that return CPU seconds and elapsed seconds."""
+    rounds = [(ours(), theirs()) for _ in range(ROUNDS)]
+    cpu, elapsed = ([(own[n], peer[n]) for own, peer in rounds] for n in (0, 1))
+    row(work, *rates(count, elapsed), ratio(elapsed), ratio(cpu))
 
 
 def bogofilter(state, option, paths):
-    state.mkdir(exist_ok=True)
-    return timed(["bogofilter", "-C", "-d", state, option, "-b"], "\n".join([*paths, ""]).encode())[
-        0
+    return timed(["bogofilter", "-C", "-d", state, option, "-b"], "\n".join([*paths, ""]).encode())
+
+
+def train_bogofilter(state, rows):
+    shutil.rmtree(state, ignore_errors=True)
+    state.mkdir()
+    times = [
+        bogofilter(state, option, [path for k, path in rows if k == label])
+        for label, option in (("ham", "-n"), ("spam", "-s"))
     ]
+    return [sum(seconds) for seconds in zip(*times, strict=True)]
 
 
-def commands(folder, site):
-    everything, fresh = [x for name in CORPORA[:3] for x in rows_of(name)], Site(folder / "fresh")
-    (folder / "index").write_text("".join(f"{label} {path}\n" for label, path in everything))
+def commands(folder):
+    site, peer = Site(folder / "commands"), folder / "bogofilter"
 
-    def train_ours():
-        shutil.rmtree(fresh.state, ignore_errors=True)
-        return timed(fresh.command("train", "--index", folder / "index"))[0]
+    def train(rows):
+        (folder / "index").write_text("".join(f"{label} {path}\n" for label, path in rows))
+        shutil.rmtree(site.state, ignore_errors=True)
+        return timed(site.command("train", "--index", folder / "index"))
 
-    def train_theirs(rows=everything):
-        shutil.rmtree(folder / "bogofilter", ignore_errors=True)
-        return sum(
-            bogofilter(folder / "bogofilter", option, [path for k, path in rows if k == label])
-            for label, option in (("ham", "-n"), ("spam", "-s"))
-        )
-
-    train_theirs(rows_of("sa"))
-    paths = [path for _, path in rows_of("sa")] * 5
-    compare(
-        f"`score`, {len(paths):,} messages, against bogofilter",
-        3,
-        len(paths),
-        lambda: timed(site.command("score", *[corpora_folder() / "sa/data"] * 5))[0],
-        lambda: bogofilter(folder / "bogofilter", "-t", paths),
-    )
-    compare(
-        "`train`, three corpora, against bogofilter", 1, len(everything), train_ours, train_theirs
-    )
+    commands_heading()
+    for names in (["sa"], ["inbox-a"], CORPORA[:3]):
+        rows = [x for name in names for x in rows_of(name)]
+        ours, theirs = partial(train, rows), partial(train_bogofilter, peer, rows)
+        compare_commands(f"`train`, {' and '.join(names)}", len(rows), ours, theirs)
+        if len(names) == 1:
+            paths = [path for _, path in rows] * 5
+            ours = partial(
+                timed, site.command("score", *[corpora_folder() / names[0] / "data"] * 5)
+            )
+            theirs = partial(bogofilter, peer, "-t", paths)
+            compare_commands(f"`score`, {names[0]} five times", len(paths), ours, theirs)
 
 
 def cost(processes, work):
@@ -120,8 +138,8 @@ def main():
         stack.callback(site.kill)
         site.run("train", "--index", corpora_folder() / "sa/index")
         messages = [on_the_wire(path) for _, path in rows_of("sa")[::4]][:SENT]
-        heading("work", "filterd, messages a CPU-second", "peer", "ratio (range)", "target")
-        commands(folder, site)
+        commands(folder)
+        heading("work", "filterd, messages a CPU-second", "Rspamd", "ratio (range)")
 
         mtas = {
             name: Postfix(folder / name, sink)
@@ -145,12 +163,9 @@ def main():
         over_http = cost(theirs, lambda: post_all(messages))
         ours = family(site.start().process.pid)
         send_all(site.port, messages)
-        for work, target, reuse in (
-            ("connections reused", 8, True),
-            ("a connection a message", 4, False),
-        ):
+        for work, reuse in (("connections reused", True), ("a connection a message", False)):
             own = cost(ours, lambda reuse=reuse: send_all(site.port, messages, reuse=reuse))
-            compare(f"proxy, {work}, against Rspamd over HTTP", target, SENT, own, over_http)
+            compare(f"proxy, {work}, against Rspamd over HTTP", SENT, own, over_http)
         their_memory = megabytes(p for p in theirs if "proxy" not in " ".join(p.cmdline()))
         memory(folder, site, messages, their_memory)
         site.stop()
@@ -162,7 +177,7 @@ def memory(folder, site, messages, theirs):
     def report(lessons):
         own = megabytes(family(site.process.pid))
         work = f"memory (PSS) in MB with {lessons:,} lessons, against Rspamd and Redis on sa"
-        row(work, f"{own:.0f}", f"{theirs:.0f}", f"{own / theirs:.2f}", "0.5 or less")
+        row(work, f"{own:.0f}", f"{theirs:.0f}", f"{own / theirs:.2f}")
 
     def run(*argv):
         timed(site.command(*argv))
@@ -186,13 +201,13 @@ def milters(site, mtas, theirs, messages):
 
     address, rspamd = mtas["milter"].milter_socket, through("rspamd", theirs)
     ours = family(site.configure({"milter.listen": address}).start().process.pid)
-    compare("milter behind Postfix, against Rspamd's", 5, SENT, through("milter", ours), rspamd)
+    compare("milter behind Postfix, against Rspamd's", SENT, through("milter", ours), rspamd)
     site.stop()
     with subprocess.Popen([sys.executable, "-m", "bench.empty_milter", address]) as empty:
         try:
             eventually(Path(address.removeprefix("unix:")).exists)
             own = through("milter", family(empty.pid))
-            compare("a pymilter that does nothing, against the same", "none", SENT, own, rspamd)
+            compare("a pymilter that does nothing, against the same", SENT, own, rspamd)
         finally:
             empty.kill()
 

@@ -6,11 +6,12 @@ Needs root, and Debian's bogofilter.
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from bench import shapes
 from bench.common import corpora_folder, heading, row, rows_of, timed, workplace
-from bench.speed import bogofilter
+from bench.speed import bogofilter, commands_heading, compare_commands, train_bogofilter
 from filterd.mail.envelope import Envelope
 from filterd.mail.reading import read_excerpt
 from tests.support.mail import made_up, mbox
@@ -29,8 +30,7 @@ def maildir(path, messages):
 
 def scoring(site, folder):
     state = folder / "bogofilter"
-    for label, option in (("ham", "-n"), ("spam", "-s")):
-        bogofilter(state, option, [path for k, path in rows_of("sa") if k == label])
+    train_bogofilter(state, rows_of("sa"))
     inputs = {
         "one of 2 KB": [shapes.small()],
         "one of 25 MB, an attachment": [shapes.filled("attachment", 25 * 10**6)],
@@ -38,15 +38,16 @@ def scoring(site, folder):
         "2,000 of today's mail": map(shapes.todays, range(2000)),
         "4,513 in Chinese": (Path(path).read_bytes() for _, path in rows_of("ccert-a")),
         "100,000 of 2 KB in a Maildir": map(shapes.small, range(MANY)),
+        "the Chinese ten times": (Path(x).read_bytes() for _, x in rows_of("ccert-a") * 10),
     }
-    heading("`score`", "filterd, CPU seconds", "bogofilter", "ratio")
+    commands_heading()
     for number, (name, messages) in enumerate(inputs.items()):
         box = maildir(folder / f"box{number}", messages)
-        ours, theirs = (
-            timed(site.command("score", box))[0],
-            bogofilter(state, "-t", map(str, box.glob("cur/*"))),
+        paths = sorted(map(str, box.glob("cur/*")))
+        ours = partial(timed, site.command("score", box))
+        compare_commands(
+            f"`score`, {name}", len(paths), ours, partial(bogofilter, state, "-t", paths)
         )
-        row(name, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}")
 
 
 def commands(site, folder):

@@ -15,13 +15,11 @@ from filterd.mail.excerpt import HEADER_SECTIONS, Excerpt
 
 # A word or a run of signs, with the space after it. Unspaced scripts go two characters at a time.
 _UNSPACED = "\u0e00-\u109f\u2e80-\u9fff"
-_WORD = re.compile(
-    rf"\s*(?:[{_UNSPACED}]{{1,2}}|[^\W{_UNSPACED}]+(?:['.@-][^\W{_UNSPACED}]+)*|[^\w\s]+|.)\s*",
-    re.S,
-)
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
-_NOTE = re.compile(r"[^ ]* |[^ ]+")
-_WHOLE = re.compile(r".+", re.S)
+_LETTERS = rf"[^\W{_UNSPACED}]+"
+_WORD = rf"(?s)\s*(?:[{_UNSPACED}]{{1,2}}|{_LETTERS}(?:['.@-]{_LETTERS})*|[^\w\s]+|.)\s*"
+_LINE = r"[^\n]*\n|[^\n]+"
+_NOTE = r"[^ ]* |[^ ]+"
+_WHOLE = r"(?s).+"
 # For each section that has tokens: how it is cut into pieces, and what their place is called.
 _SECTIONS = {
     "subject": (_WORD, "subject"),
@@ -112,7 +110,7 @@ def _pieces(model: Model, excerpt: Excerpt, classifier: Classifier) -> list[Clue
         stop = position + len(section) + 1
         if section:
             pattern, place = _SECTIONS[name]
-            texts = pattern.findall(section.decode())
+            texts = re.findall(pattern, section.decode())
             for number, text in enumerate(texts, 1):
                 end = stop if number == len(texts) else position + len(text.encode())
                 pieces.append(Clue(place, text, round(before[end] - given, 9)))
