@@ -19,7 +19,7 @@ from typing import Generic, Protocol, TypeVar
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
-_ALONE = 2  # so few batches are not worth a fork
+_ALONE = 3  # so few batches are not worth a fork
 _MOST_WORKERS = 8  # more would only wait for the command to feed them
 _BUFFER = 4 * 1024 * 1024  # asked of the kernel, so that a worker can leave its result and rest
 
@@ -119,14 +119,15 @@ class _Pool(Generic[Batch, Result]):
         return True
 
     def _collect(self) -> None:
-        for worker in select.select(list(self._busy), [], [])[0]:
-            job = self._busy.pop(worker)
-            try:
-                with worker.makefile("rb") as file:
-                    job.results.append(pickle.load(file))
-                self._idle.append(worker)
-            except (OSError, EOFError, pickle.UnpicklingError):
-                job.results.append(self._work(job.batch))
+        """Take one result. A second worker would stay idle until that one had been used."""
+        worker = select.select(list(self._busy), [], [])[0][0]
+        job = self._busy.pop(worker)
+        try:
+            with worker.makefile("rb") as file:
+                job.results.append(pickle.load(file))
+            self._idle.append(worker)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            job.results.append(self._work(job.batch))
 
     def _fork(self) -> None:
         ours, theirs = socket.socketpair()

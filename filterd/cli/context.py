@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_BATCH = 128
-_BATCH_BYTES = 1024 * 1024
+_FIRST_BATCH, _BATCH = 32, 128
+_LESSON_BATCH = 512  # enough to keep the workers busy while a page of lessons is stored
+_USUAL_BYTES = 8 * 1024  # a batch of larger messages has fewer of them
 
 
 def complain(text: str) -> None:
@@ -57,16 +58,21 @@ def progress(items: Iterable[T], what: str) -> Iterable[T]:
     return tqdm(items, what, leave=False, delay=0.5, unit=" messages")
 
 
-def in_batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
-    """Reading some messages and then working on them is a quarter faster than taking turns."""
+def in_batches(
+    items: Iterable[T], size_of: Callable[[T], int], most: int = _BATCH
+) -> Iterator[list[T]]:
+    """Reading some messages and then working on them is a quarter faster than taking turns.
+
+    The first batches are small, so that results start soon.
+    """
     batch: list[T] = []
-    size = 0
+    size, limit = 0, _FIRST_BATCH
     for item in items:
         batch.append(item)
         size += size_of(item)
-        if len(batch) == _BATCH or size > _BATCH_BYTES:
+        if len(batch) == limit or size > limit * _USUAL_BYTES:
             yield batch
-            batch, size = [], 0
+            batch, size, limit = [], 0, min(2 * limit, most)
     if batch:
         yield batch
 
@@ -149,7 +155,8 @@ class Context:
         from filterd.learning.lesson import Lesson
 
         rows = ((label, source, data) for label, (source, data) in labelled)
-        return Lesson.of_each(in_batches(rows, lambda row: len(row[2])), self.runner, user, way)
+        batches = in_batches(rows, lambda row: len(row[2]), _LESSON_BATCH)
+        return Lesson.of_each(batches, self.runner, user, way)
 
     def labelled(self, label: Label) -> Iterator[tuple[Label, Message]]:
         """The messages of --ham or of --spam."""
