@@ -26,7 +26,7 @@ def evaluate(context: Context) -> None:
     _check_outputs(
         outputs, [arguments.index] if arguments.index else arguments.ham + arguments.spam
     )
-    results = Evaluation(context.settings).run(_in_order(context))
+    results = Evaluation(context.settings, context.runner).run(_in_order(context))
     summary = summarize(results, arguments.ham_loss, context.settings)
     texts = []
     if arguments.scores:

@@ -13,6 +13,7 @@ from filterd.learning.learning import Learning
 from filterd.learning.lesson import Lesson
 from filterd.learning.trainer import Trainer
 from filterd.mail.excerpt import Excerpt
+from filterd.parallel import Runner, in_turn
 from filterd.pipeline.scorer import Scorer
 from filterd.policy.decision import NO_EXCERPT, Action, Verdict
 from filterd.policy.rules import ContentScore, decide
@@ -35,10 +36,11 @@ class Result(NamedTuple):
 class Evaluation:
     """Teaches and scores as the daemon does, with the lessons and the table in memory."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, runner: Runner = in_turn) -> None:
         lessons = Lessons(Database(Sqlite(None)))
         self.learning = Learning(settings, lessons)
-        self._trainer = Trainer(lessons)  # in place of `learning.table`, which is the site's file
+        # This takes the place of `learning.table`, which is the site's file.
+        self._trainer = Trainer(lessons, runner)
         self._snapshot = self._trainer.advance(None)
         self._thresholds = settings.thresholds
         self._scorer = Scorer(settings, lambda: self._snapshot.model)
