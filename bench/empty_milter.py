@@ -5,7 +5,11 @@ import sys
 
 import milter
 
-from filterd.frontends.milter.libmilter import carry_on, negotiate
+from filterd.frontends.milter.libmilter import register
+
+
+def carry_on(*_):
+    return milter.CONTINUE
 
 
 def say_nothing(*_):
@@ -21,10 +25,10 @@ def add_headers(context):
 if __name__ == "__main__":
     os.umask(0)
     milter.setconn(sys.argv[1])
-    for step in ("connect", "helo", "envfrom", "abort", "close"):
+    for step in ("envfrom", "abort", "close"):
         getattr(milter, f"set_{step}_callback")(carry_on)
-    for step in ("envrcpt", "header", "body"):
+    for step in ("connect", "helo", "envrcpt", "header", "body"):
         getattr(milter, f"set_{step}_callback")(say_nothing)
     milter.set_eom_callback(add_headers)
-    milter.register("empty", data=carry_on, negotiate=negotiate)
+    register("empty", over_tcp=False)
     milter.main()

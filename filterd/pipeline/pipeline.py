@@ -18,10 +18,8 @@ from filterd.checks.settlements import Settlements
 from filterd.errors import FilterdError, RelayError
 from filterd.learning.learning import Learning
 from filterd.mail.envelope import Envelope
-from filterd.mail.excerpt import Excerpt
 from filterd.mail.identity import identity
 from filterd.mail.scan import Data
-from filterd.mail.subject_tag import without_tags
 from filterd.pipeline.counters import Counters
 from filterd.pipeline.dispatch import Dispatch, Exits
 from filterd.pipeline.recorder import Recorder
@@ -68,7 +66,7 @@ class Pipeline:
         self._checks = Checks(
             settings, partial(self._step_failed, "check"), self._replies, settlements
         )
-        self._policies, self._tags = Policies(settings), settings.subject_tags
+        self._policies = Policies(settings)
         self._verifier: Verifier | None = None
         self.authserv_id = ""
         if settings.dns:
@@ -106,9 +104,9 @@ class Pipeline:
         if self.settings.site.relays and not envelope.is_authenticated:
             envelope = await self._reading(data, self._checks.with_first_client, envelope, data)
         # Released mail may come back from an address in `site.clients`, but no user wrote it.
-        is_outgoing = self.is_outgoing(envelope) and not await self._reading(
-            data, self.store.quarantine.is_release_announced, data
-        )
+        is_outgoing = (
+            envelope.is_authenticated or self.is_own_client(envelope.client)
+        ) and not await self._reading(data, self.store.quarantine.is_release_announced, data)
         if is_outgoing and not score_outgoing:
             scan = Scan(envelope, data, Facts(is_outgoing=True), _OUTGOING, started)
             return await self._pass_unscored(scan, deliver)
@@ -128,9 +126,9 @@ class Pipeline:
                 self._remember(copy)
         return outcome
 
-    def is_outgoing(self, envelope: Envelope) -> bool:
+    def is_own_client(self, client: str) -> bool:
         clients = self.settings.site.clients
-        return envelope.is_authenticated or (bool(clients) and is_among(envelope.client, clients))
+        return bool(clients) and is_among(client, clients)
 
     def fault(self, error: BaseException, **details: object) -> None:
         """Count and log an error."""
@@ -159,13 +157,16 @@ class Pipeline:
         excerpt = verified = None
         authserv_id = self.authserv_id
         if self._verifier and not is_outgoing:
-            excerpt, run = await self._reading(data, self._read, data), partial(self._reading, data)
+            excerpt, run = (
+                await self._reading(data, self._scorer.read, data),
+                partial(self._reading, data),
+            )
             verified = await self._verifier.verify(envelope, data, excerpt.link_hosts, run)
-        gather = self._checks.gather
+        gather, scorer = self._checks.gather, self._scorer
 
         def assess() -> tuple[list[Facts], ContentScore]:
             facts = gather(envelope, data, verified, is_outgoing)
-            return facts, self._scorer.score_excerpt(excerpt or self._read(data), facts[0].tokens)
+            return facts, scorer.score_excerpt(excerpt or scorer.read(data), facts[0].tokens)
 
         facts, score = await self._reading(data, assess)
         if self._scorer.wants_second_opinion(score):
@@ -194,10 +195,6 @@ class Pipeline:
             for copy in copies:
                 await self._reading(data, self.recorder.history.identify, copy)
         return copies
-
-    def _read(self, data: Data) -> Excerpt:
-        excerpt = self._scorer.read(data)
-        return without_tags(excerpt, self._tags) if self._tags else excerpt
 
     def _dispatch(self, envelope: Envelope, copies: list[Scan], exits: Exits) -> Dispatch:
         return Dispatch(self.store, self._storing, self.fault, exits, envelope, copies)

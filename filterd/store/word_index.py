@@ -15,7 +15,7 @@ _MOST_WORDS = 100
 # PostgreSQL refuses a word of 2 KiB, and a row whose words take 1 MiB.
 _LONGEST_TEXT = 50_000
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff"  # scripts in which a character is a word
-_WORD = re.compile(rf"[{_UNSPACED}](?<=\w)|[^\W_{_UNSPACED}]{{1,400}}")
+_WORD = rf"[{_UNSPACED}](?<=\w)|[^\W_{_UNSPACED}]{{1,400}}"  # compiled at first use
 _ASCII_WORDS = bytes(c if bytes([c]).isalnum() else ord(" ") for c in range(256)).lower()
 _READ_PER_RESULT = 100  # rows
 _READ_ON = 10  # times as many
@@ -33,7 +33,7 @@ def words_of(text: str) -> str:
     """
     if text.isascii():
         return b" ".join(text[:_LONGEST_TEXT].encode().translate(_ASCII_WORDS).split()).decode()
-    return " ".join(_WORD.findall(folded(text[:_LONGEST_TEXT])[:_LONGEST_TEXT]))
+    return " ".join(re.findall(_WORD, folded(text[:_LONGEST_TEXT])[:_LONGEST_TEXT]))
 
 
 class Query(NamedTuple):

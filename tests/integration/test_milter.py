@@ -283,12 +283,12 @@ def test_over_tcp(trained, postfix, sink):
 
 
 @only_postfix
-@pytest.mark.parametrize(
-    "name", ["Transaction.add_field", "Transaction.envelope", "Client.received"]
-)
+@pytest.mark.parametrize("name", ["from_wire", "Envelope", "Client.received"])
 def test_an_exception_means_try_again(mta, trained, sink, name):
     trained.start_broken("filterd.frontends.milter.conversation", name)
-    assert send(mta.port, HAM).startswith("451 4.3.0 The mail filter")
+    assert send(mta.port, b"X-Spam-Indicator-Id: 1\r\n" + HAM).startswith(
+        "451 4.3.0 The mail filter"
+    )
     assert sink.deliveries == []
 
 
@@ -312,7 +312,8 @@ filterd.cli.main.run()
 
 def test_without_the_extra_it_says_what_to_install(site):
     site.configure({"milter.listen": "127.0.0.1:0"})
-    code = "import sys, filterd.cli.main as m; sys.modules['milter'] = None; m.run()"
+    (site.folder / "milter.py").write_text("raise ImportError")
+    code = f"import sys, filterd.cli.main as m; sys.path.insert(0, '{site.folder}'); m.run()"
     done = subprocess.run(
         [sys.executable, "-c", code, *site.command("serve")[3:]], capture_output=True, check=False
     )

@@ -25,12 +25,11 @@ class Edits:
         self._context = context
         self._message = message
         self._send_copy = send_copy
-        # Postfix names itself here. Sendmail gives a bare version, if anything.
-        self._is_postfix = libmilter.macro(context, "v")[:1].isalpha()
+        self.is_left_with_mta = False
 
     async def deliver(self, scan: Scan) -> Reply:
         if scan.facts.is_outgoing:
-            self._message.is_left_with_mta = True
+            self.is_left_with_mta = True
             return OK
         paths = self._message.paths
         is_for_all = len(paths) == len(set(scan.envelope.rcpts))
@@ -52,7 +51,8 @@ class Edits:
         kept = {paths[rcpt].decode(errors="replace") for rcpt in scan.envelope.rcpts}
         others = {path.decode(errors="replace") for path in paths.values()} - kept
         edits = [partial(libmilter.delete_recipient, context, path) for path in others]
-        if others and not self._is_postfix:
+        # Postfix names itself in this macro. Sendmail gives a bare version, if anything.
+        if others and not libmilter.macro(context, "v")[:1].isalpha():
             # Sendmail deletes the mailbox that an address leads to, which a kept one may share.
             edits += [partial(libmilter.add_recipient, context, x) for x in kept if x.isascii()]
         return [*edits]
@@ -84,5 +84,5 @@ class Edits:
             await asyncio.to_thread(apply)
         else:
             apply()
-        self._message.is_left_with_mta = True
+        self.is_left_with_mta = True
         return OK

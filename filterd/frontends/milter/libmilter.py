@@ -8,10 +8,11 @@ import signal
 import socket
 import stat
 import threading
-from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
+import cython  # noqa: F401
 import milter
 
 from filterd import log
@@ -22,21 +23,32 @@ from filterd.mail.envelope import from_wire
 from filterd.pipeline.reply import Reply
 
 Context: TypeAlias = Any  # pymilter's handle of one connection from the MTA; it has no types
-Callback: TypeAlias = Callable[..., int]
 
 CONTINUE: int = milter.CONTINUE
 ACCEPT: int = milter.ACCEPT
 DISCARD: int = milter.DISCARD
+TEMPFAIL: int = milter.TEMPFAIL
 # The steps at which the MTA is asked not to wait for an answer.
+CONNECT: int = milter.P_NR_CONN
+HELO: int = milter.P_NR_HELO
 RECIPIENT: int = milter.P_NR_RCPT
 FIELD: int = milter.P_NR_HDR
 BODY: int = milter.P_NR_BODY
 
 _ACTIONS = milter.ADDHDRS | milter.CHGHDRS | milter.ADDRCPT | milter.DELRCPT | milter.QUARANTINE
-# DATA is answered, though nothing is done there: over TCP, that spares a 40 ms delayed ACK.
 # The end of the header is not skipped: libmilter would never answer a message without fields.
 _HEADER_END: int = milter.P_NR_EOH
-_STEPS = milter.P_NOUNKNOWN | milter.P_HDR_LEADSPC | RECIPIENT | FIELD | _HEADER_END | BODY
+_UNANSWERED = CONNECT | HELO | RECIPIENT | FIELD | _HEADER_END | BODY
+_STEPS = milter.P_NOUNKNOWN | milter.P_HDR_LEADSPC | _UNANSWERED
+_NO_ANSWER: int = milter.NOREPLY
+
+
+def register(name: str, *, over_tcp: bool) -> None:
+    """Over TCP, DATA is answered though nothing is done there: that spares a 40 ms delayed ACK."""
+    if over_tcp:
+        milter.register(name, data=_carry_on, negotiate=partial(_negotiate, _STEPS))
+    else:
+        milter.register(name, negotiate=partial(_negotiate, _STEPS | milter.P_NODATA))
 
 
 def open_socket(address: Address) -> socket.socket:
@@ -45,7 +57,7 @@ def open_socket(address: Address) -> socket.socket:
     milter.setconn(
         f"unix:{address.path}" if address.path else f"{family}:{address.port}@{address.host}"
     )
-    milter.register("filterd", data=carry_on, negotiate=negotiate)
+    register("filterd", over_tcp=not address.path)
     # libmilter does not tell which socket it opened, so look for the new one.
     before = _listening_sockets()
     try:
@@ -61,31 +73,19 @@ def open_socket(address: Address) -> socket.socket:
 class Acceptor:
     """The thread in which libmilter accepts connections. Callbacks run in yet other threads."""
 
-    def __init__(
-        self,
-        listener: socket.socket,
-        *,
-        connect: Callback,
-        helo: Callback,
-        mail: Callback,
-        recipient: Callback,
-        field: Callback,
-        body: Callback,
-        end: Callback,
-        abort: Callback,
-    ) -> None:
+    def __init__(self, listener: socket.socket, callbacks: Any) -> None:
         # pymilter raises on a HELO name that is not UTF-8, before any code of ours runs.
         milter.set_exception_policy(milter.CONTINUE)
-        milter.set_connect_callback(connect)
-        milter.set_helo_callback(helo)
-        milter.set_envfrom_callback(mail)
-        milter.set_envrcpt_callback(recipient)
-        milter.set_header_callback(field)
+        milter.set_connect_callback(callbacks.connect)
+        milter.set_helo_callback(callbacks.helo)
+        milter.set_envfrom_callback(callbacks.mail)
+        milter.set_envrcpt_callback(callbacks.recipient)
+        milter.set_header_callback(callbacks.field)
         milter.set_eoh_callback(lambda context: answer_at(_HEADER_END, connection_of(context)))
-        milter.set_body_callback(body)
-        milter.set_eom_callback(end)
-        milter.set_abort_callback(abort)
-        milter.set_close_callback(abort)
+        milter.set_body_callback(callbacks.body)
+        milter.set_eom_callback(callbacks.end)
+        milter.set_abort_callback(callbacks.abort)
+        milter.set_close_callback(callbacks.abort)
         self._listener = listener
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
@@ -110,12 +110,12 @@ class Acceptor:
         os._exit(1)  # the supervisor starts another worker
 
 
-def carry_on(*_: object) -> int:
+def _carry_on(*_: object) -> int:
     return CONTINUE
 
 
-def negotiate(context: Context, options: list[int]) -> int:
-    options[:] = options[0] & _ACTIONS, options[1] & _STEPS, 0, 0
+def _negotiate(steps: int, context: Context, options: list[int]) -> int:
+    options[:] = options[0] & _ACTIONS, options[1] & steps, 0, 0
     context.setpriv(Connection(options[1], bool(options[1] & milter.P_HDR_LEADSPC)))
     return CONTINUE
 
@@ -123,13 +123,12 @@ def negotiate(context: Context, options: list[int]) -> int:
 def connection_of(context: Context) -> Connection:
     """The result is not kept if the MTA hung up before it negotiated."""
     connection: Connection | None = context.getpriv()
-    return connection or Connection()
+    return Connection() if connection is None else connection
 
 
 def answer_at(step: int, connection: Connection) -> int:
-    """Return what lets the MTA go on after RECIPIENT, FIELD or BODY."""
-    answer: int = milter.NOREPLY if connection.steps & step else CONTINUE
-    return answer
+    """Return what lets the MTA go on after a step at which it was asked not to wait."""
+    return _NO_ANSWER if connection.steps & step else CONTINUE
 
 
 def macro(context: Context, name: str) -> str:
