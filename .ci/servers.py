@@ -8,36 +8,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-_MAIN = """
-compatibility_level = 3.6
-queue_directory = {folder}/queue
-data_directory = {folder}/data
-maillog_file = {folder}/log
-maillog_file_prefixes = {folder}
-myhostname = mx.example.test
-inet_interfaces = 127.0.0.1
-inet_protocols = ipv4
-mynetworks = 127.0.0.0/8
-mydestination =
-alias_maps =
-relayhost = [127.0.0.1]:{relay}
-smtp_dns_support_level = disabled
-smtpd_peername_lookup = no
-smtpd_milters = unix:{milter}
-in_flow_delay = 0
-"""
-_SERVICES = """
-cleanup unix n - n - 0 cleanup
-qmgr unix n - n 300 1 qmgr
-rewrite unix - - n - - trivial-rewrite
-bounce unix - - n - 0 bounce
-defer unix - - n - 0 bounce
-smtp unix - - n - - smtp
-proxymap unix - - n - - proxymap
-scache unix - - n - 1 scache
-postlog unix-dgram n - n - 1 postlogd
-127.0.0.1:{port} inet n - n - - smtpd
-"""
+_SETTINGS = Path(__file__).parents[1] / "tests/fixtures/postfix"
 
 
 def free_port():
@@ -51,9 +22,9 @@ def postfix(folder, milter, relay):
     port = free_port()
     (folder / "queue").mkdir(parents=True)
     (folder / "conf").mkdir()
-    for name, text in (("main.cf", _MAIN), ("master.cf", _SERVICES)):
-        file = folder / "conf" / name
-        file.write_text(text.format(folder=folder, milter=milter, relay=relay, port=port))
+    for name, more in (("main.cf", f"smtpd_milters = unix:{milter}\n"), ("master.cf", "")):
+        file, template = folder / "conf" / name, (_SETTINGS / name).read_text()
+        file.write_text(template.format(folder=folder, sink=relay, port=port, chroot="n") + more)
         os.utime(file, (time.time() - 60,) * 2)  # Postfix waits for files that are very new
     command = ["/usr/sbin/postfix", "-c", folder / "conf"]
     subprocess.run([*command, "start"], check=True)

@@ -202,6 +202,8 @@ def measure(site, rows, lessons, recipients, signed):
     time_checks(timings, signed)
     time_lessons(timings)
     time_digests(timings, recipients)
+    undo = {"action": "undo", "user": user(0)}
+    timings.daemon("`POST lessons`, undoing a user's", lambda: site.api("/lessons", undo))
     site.stop()
     timings.command("`forget --user`, and the new table", "forget", "--user", USER)
     return timings.figures

@@ -19,6 +19,14 @@ _FIXED = (
     *("state_dir", "workers", "database.url", "proxy.listen", "web.listen"),
     *("milter.listen", "milter.mode", "milter.group", "spamd.listen", "digest.listen"),
 )
+_TYPE_NAMES = {
+    "str": "a text in quotes",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list in square brackets",
+    "object": "a section",
+}
 
 
 def find_file(given: Path | None, *, system: bool = True) -> Path | None:
@@ -94,7 +102,7 @@ def _value(settings: Settings, key: str) -> object:
 
 
 def _fit_default_thresholds(given: Any) -> None:
-    """A threshold that was left out gives way to a lower one above it."""
+    """Lower the default of `spam` or `unsure` if a later threshold was set below it."""
     if isinstance(given, dict):
         order = Thresholds.__struct_fields__
         for name in ("quarantine", "reject"):
@@ -135,4 +143,7 @@ def _explained(message: str) -> str:
         kind = keys()[key]
         choices = get_args(get_args(kind)[0]) or get_args(kind)
         cause = f"{cause.removeprefix('Invalid enum value ')} is none of {', '.join(choices)}"
+    elif mistyped := re.fullmatch(r"Expected `(\w+)[^`]*`, got `(\w+)`", cause):
+        wanted, given = (_TYPE_NAMES.get(name, name) for name in mistyped.groups())
+        cause = f"expected {wanted}, not {given}"
     return f"{key}: {cause[0].lower()}{cause[1:]}" if key else cause

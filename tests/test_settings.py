@@ -56,6 +56,8 @@ def test_the_sites_thresholds_fill_in_around_a_recipients_own(load, own, expecte
         (ENTRY + "spam = 0.9", "did you mean recipients.thresholds.spam"),
         ('[semantic]\nmodel = "../models"', "neither owner/name nor an absolute path"),
         ('classifier = "robinson"\n[semantic]', "needs classifier"),
+        ('[thresholds]\nspam = "0.9"', "spam: expected a number, not a text in quotes"),
+        ('[site]\ndomains = "a.test"', "expected a list in square brackets, not a text"),
         (DIGEST, "needs site.domains"),
         (SITE + DIGEST.replace("postmaster@", ""), "is not an address"),
         (SITE + DIGEST.replace("https://", ""), "is not a web address"),

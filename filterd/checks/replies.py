@@ -49,7 +49,7 @@ class Replies:
             self._hashes.add({*_hashes_of(envelope, header), *posts})
 
     def is_returning_post(self, envelope: Envelope, header: Header) -> bool:
-        """Tell a user's own message that comes back from a domain to which it was sent."""
+        """Tell whether a user's own message is coming back from a domain to which it was sent."""
         user, sender = mailbox_of(only_address(header, "from")), mailbox_of(envelope.sender)
         organization = organization_of(domain_of(sender)) if sender else ""
         return any(self._knows("post", user, sent, organization) for sent in _own_ids(header))

@@ -40,7 +40,7 @@ def settlement_of(header: Header, findings: Findings | None, *, is_spam: bool) -
     author = _author(header)
     if not (parties := _parties(header, author)):
         return None
-    # Or junking a forgery would send the real sender's mail to Junk.
+    # A report on unauthenticated mail covers only such mail, in case that was a forgery.
     is_unproven = findings and not findings.is_incomplete and not _is_proven(parties[0], findings)
     return Settlement(
         parties[0], ("unproven" if is_unproven else "junked") if is_spam else "rescued", author

@@ -126,7 +126,7 @@ def _choose(
     taken: Counter[Label] = Counter()
     for choice in sorted(candidates, key=lambda choice: choice.file.arrived, reverse=True):
         if taken[choice.label] < share and any(
-            _is_users_word(choice, data) for data in _read(context, choice)
+            _was_sorted_by_user(choice, data) for data in _read(context, choice)
         ):
             taken[choice.label] += 1
             yield choice
@@ -140,7 +140,7 @@ def _label(role: Role, flags: str) -> Label | None:
     return "ham" if is_kept and set(flags) & set("FRS") else None
 
 
-def _is_users_word(choice: _Choice, data: Data) -> bool:
+def _was_sorted_by_user(choice: _Choice, data: Data) -> bool:
     if choice.label == "spam":
         return not read_message_header(data).first("x-spam-indicator-verdict").startswith("spam")
     return bool(set(choice.file.flags) & set("FR")) or not is_suspect(data, is_read=True)

@@ -68,7 +68,7 @@ def _teach(context: Context) -> None:
 
 def _print_line(record: Record) -> None:
     entry = record.entry
-    to = ", ".join(entry.recipients[:_LISTED_RECIPIENTS])
+    to = ", ".join(entry.recipients[:_LISTED_RECIPIENTS]) or "(unknown)"
     if (more := len(entry.recipients) - _LISTED_RECIPIENTS) > 0:
         to += f" and {more} more"
     say(

@@ -16,7 +16,7 @@ from filterd.learning.review import Selection
 from filterd.mail.scan import Data
 from filterd.store.held import HeldError, NoSuchMessageError
 from filterd.store.quarantine import Deleted
-from filterd.web.bulk import Report, act_on_all
+from filterd.web.bulk import BulkResult, act_on_all
 from filterd.web.console import Console
 
 _WAY = "digest"
@@ -27,7 +27,7 @@ class RefusedError(InputError):
 
 
 class Done(NamedTuple):
-    report: Report
+    result: BulkResult
     lessons: tuple[int, ...]  # the ids of those that it taught
 
 
@@ -36,7 +36,7 @@ class Mailbox:
 
     def __init__(self, console: Console, address: str) -> None:
         self.address = address
-        # Or each `+detail` that a user makes up would have an allowance of its own.
+        # Lessons go under the address without `+detail`, so that a user has only one allowance.
         self._user = re.sub(r"(?<=.)\+[^@]*(?=@)", "", address)
         self._console = console
         self._quarantine = console.store.quarantine
@@ -53,7 +53,7 @@ class Mailbox:
         held, data = self._console.open(message_id)
         return Item.of(held), data
 
-    def is_barred(self, data: Data) -> bool:
+    def has_blocked_attachment(self, data: Data) -> bool:
         """Only the administrator may release a kind of file that the site blocks."""
         blocked = self._console.pipeline.settings.block.attachments
         return bool(blocked and AttachmentList(blocked).match(data))
@@ -107,16 +107,16 @@ class Mailbox:
             lessons.append(lesson._replace(settles=False))  # that is what `allow` is for
             return deleted
 
-        report = act_on_all(self._console, ids, act)
-        report.subjects = {
+        result = act_on_all(self._console, ids, act)
+        result.subjects = {
             key: subject
-            for key, subject in report.subjects.items()
-            if key in report.done or self._own([key])
+            for key, subject in result.subjects.items()
+            if key in result.done or self._own([key])
         }
-        return Done(report, self._teach(lessons))
+        return Done(result, self._teach(lessons))
 
     def _release(self, message_id: str, data: Data) -> None:
-        if self.is_barred(data):
+        if self.has_blocked_attachment(data):
             raise RefusedError("has a blocked kind of attachment; ask your mail administrator")
         console = self._console
         try:

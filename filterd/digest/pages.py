@@ -14,7 +14,7 @@ from filterd.web import bulk, pages
 from filterd.web.console import console_of, page_in
 from filterd.web.messages import preview_response
 from filterd.web.notices import Line, Notice
-from filterd.web.pages import Next, form_action, in_turn, place_in
+from filterd.web.pages import NextPage, form_action, in_turn, place_in
 from filterd.web.preview import Shown
 
 _PAGE = 50
@@ -75,7 +75,7 @@ def _message_page(request: Request) -> Response:
         item=item,
         shown=Shown(data),
         may_allow=mailbox.may_allow(item, data),
-        is_barred=mailbox.is_barred(data),
+        has_blocked_attachment=mailbox.has_blocked_attachment(data),
         view=request.query_params.get("view", ""),
         place=place_in(request, "page"),
     )
@@ -85,7 +85,7 @@ def _preview(request: Request) -> Response:
     return preview_response(_mailbox(request).open(request.path_params["id"])[1], with_links=False)
 
 
-def _act(request: Request, form: FormData) -> Next:
+def _act(request: Request, form: FormData) -> NextPage:
     mailbox, action = _mailbox(request), form.get("action")
     message_id = request.path_params.get("id")
     ids = [message_id] if message_id else [str(x) for x in form.getlist("id")[:_PAGE]]
@@ -96,17 +96,19 @@ def _act(request: Request, form: FormData) -> Next:
     elif action == "allow" and message_id:
         notice = _allow(mailbox, message_id)
     elif action == "delete" and ids:
-        notice = _told("Deleted as spam", mailbox.delete(ids))
+        notice = _notice_of("Deleted as spam", mailbox.delete(ids))
     else:
         notice = _OwnNotice.of("Tick some messages first.")
     notice.owner = mailbox.address
     if message_id and mailbox.items([message_id]):
-        return Next(f"{request.state.home}/{message_id}", place_in(request, "page", "view"), notice)
-    return Next(request.state.home, place_in(request, "page"), notice)
+        return NextPage(
+            f"{request.state.home}/{message_id}", place_in(request, "page", "view"), notice
+        )
+    return NextPage(request.state.home, place_in(request, "page"), notice)
 
 
 def _release(mailbox: Mailbox, ids: list[str]) -> _OwnNotice:
-    return _told(f"Released to {mailbox.address}", mailbox.release(ids))
+    return _notice_of(f"Released to {mailbox.address}", mailbox.release(ids))
 
 
 def _allow(mailbox: Mailbox, message_id: str) -> _OwnNotice:
@@ -118,8 +120,8 @@ def _allow(mailbox: Mailbox, message_id: str) -> _OwnNotice:
     return notice
 
 
-def _told(what: str, done: Done) -> _OwnNotice:
-    return _OwnNotice(**vars(bulk.told(what, done.report, _predicate)), lessons=done.lessons)
+def _notice_of(what: str, done: Done) -> _OwnNotice:
+    return _OwnNotice(**vars(bulk.notice_of(what, done.result, _predicate)), lessons=done.lessons)
 
 
 def _predicate(error: FilterdError) -> str:

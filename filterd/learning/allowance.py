@@ -1,10 +1,11 @@
-"""How much say one user has over the token table that all users share.
+"""Limits on how far one user's reports can change the token table, which all users share.
 
-One wrong report looks like a right one. But right ones seldom go on contradicting the score: the
-filter's mistakes are mostly close calls, and a wave of spam is learned from its first few messages.
-So a user runs up a debt by contradicting confident scores, and pays it off with other reports.
-Past the allowance, reports wait. So do those that ran up the debt, because even five wrong lessons
-can halve what is caught. Waiting reports keep the debt up, so going on slowly gains nothing.
+A single wrong report cannot be told from a right one. But right reports seldom keep contradicting
+a confident score: the filter's mistakes are mostly close calls, and a wave of spam is learned from
+its first few messages. So each contradiction adds to the user's debt, and other reports reduce it.
+Once the debt passes ALLOWANCE, new reports wait for approval. The reports that built up the debt
+are then set waiting too, because even five wrong lessons can halve what is caught. A contradiction
+that waits keeps the debt high, so reporting slowly does not get around the limit.
 """
 
 import time
@@ -19,20 +20,20 @@ from filterd.store.lesson_search import LessonSearch, Record, Selection, Stance
 # Each limit is for one user and one label, over DAYS.
 DAYS = 30
 ALLOWANCE = 8
-# These two hold if other users report too, however well the debt is paid off.
+# If other users report too, these two limits apply however low the debt is.
 CONTRADICTIONS = 30
 CORRECTIONS = 500  # reports that do not agree with the score
 
 _COSTS: dict[Stance, tuple[float, float]] = {  # of a report of ham, and of spam
     "contradicts": (1, 1),
     "unsure": (-0.25, -0.25),
-    # Answered and filed mail agrees all day. Agreeing spam is mostly a wave that was learned.
+    # Reports of ham that agree come all day, from answering and filing, so each repays little.
     "agrees": (-0.05, -0.5),
     "confirmed": (-1, -1),
     "personal": (0, 0),
 }
 _DEBT_WHEN_WAITING = 1.5 * ALLOWANCE
-# With fewer lessons of a class from everybody else, the table is in effect this user's own.
+# Limits apply once others have taught this many of each class. Before, the table is the user's own.
 _SHARED_FROM = 25
 _LEAD_UP = 50  # reports before a debt, which may have agreed only because scores had drifted
 _HOUR, _DAY = 3600, 86400
@@ -44,7 +45,7 @@ class _Account:
     """One user's recent reports of one label."""
 
     is_limited: bool
-    has_company: bool
+    has_other_reporters: bool
     debt: float = 0
     contradictions: int = 0
     corrections: int = 0
@@ -54,7 +55,7 @@ class _Account:
 
     @property
     def _is_at_cap(self) -> bool:
-        return self.has_company and self.contradictions >= CONTRADICTIONS
+        return self.has_other_reporters and self.contradictions >= CONTRADICTIONS
 
     def add(self, record: Record) -> None:
         cost = _COSTS[record.stance][record.label]
@@ -84,7 +85,7 @@ class _Account:
 
 
 class Allowances:
-    """Weighs reports in turn. Once there are `suspects`, set them waiting and start a new one."""
+    """Weighs reports in turn. If it finds `suspects`, set them waiting and make a new instance."""
 
     def __init__(self, search: LessonSearch, judge: Judge) -> None:
         self._search = search
@@ -93,7 +94,7 @@ class Allowances:
         self.suspects: list[int] = []
 
     def is_personal(self, lesson: Lesson) -> bool:
-        """Tell a report of a newsletter as spam that would take it from its other readers."""
+        """Tell whether this report, if learned, would junk a newsletter for its other readers."""
         if lesson.readers == "known":
             return self._judge.stance(lesson.excerpt, SPAM, may_have_drifted=False) != "agrees"
         return (
@@ -125,7 +126,7 @@ class Allowances:
             is_apart = time.time() - account.last_excess > _HOUR
             is_harmless = is_apart and self._judge.is_certain(excerpt, label)
             return stance, stance != "agrees" or not is_harmless
-        is_spent = account.has_company and account.corrections >= CORRECTIONS
+        is_spent = account.has_other_reporters and account.corrections >= CORRECTIONS
         return stance, is_spent and stance != "agrees"
 
     def add(self, record: Record, excerpt: Excerpt) -> None:
@@ -139,9 +140,9 @@ class Allowances:
         if (user, label) not in self._accounts:
             own, totals = self._search.totals_of(user), self._judge.totals
             is_limited = min(totals.ham - own.ham, totals.spam - own.spam) >= _SHARED_FROM
-            has_company = self._search.has_other_users(user)
+            has_other_reporters = self._search.has_other_users(user)
             for each in (HAM, SPAM):
-                self._accounts[user, each] = _Account(is_limited, has_company)
+                self._accounts[user, each] = _Account(is_limited, has_other_reporters)
             for record in self._search.every(Selection(user, oldest_that_counts())):
                 self._accounts[user, record.label].add(record)
         return self._accounts[user, label]

@@ -37,10 +37,11 @@ class Judge:
         self._unlearned.append((excerpt, label))
 
     def stance(self, excerpt: Excerpt, label: int, *, may_have_drifted: bool) -> Stance:
-        """A few wrong lessons move all scores so far that further ones seem to be close calls.
+        """Say whether a report agrees with the message's score, contradicts it, or neither.
 
-        So after a contradiction, a score is also compared with those of known ham and spam, which
-        have moved with it.
+        A few wrong lessons move all scores so far that further ones seem to be close calls. With
+        `may_have_drifted`, the score is also compared with those of known ham and spam, which have
+        moved with it.
         """
         if not all(self.totals):
             return "unsure"
@@ -58,7 +59,7 @@ class Judge:
     def leans_too_far(self, label: int) -> bool:
         """Tell whether the newest lessons of the other class have been pulled toward `label`.
 
-        Right reports teach what sets their mail apart. Wrong ones can only blame what is common.
+        That is a sign of wrong reports, whose mail has only features that the other class shares.
         """
         self._catch_up()
         if label not in self._misjudged:

@@ -40,7 +40,7 @@ class Digests:
         )
 
     def is_own(self, data: Data) -> bool:
-        """Tell a digest of this site's. Its seal fits no other subject or body."""
+        """Tell whether the message is one of this site's digests. The seal covers its content."""
         seal = _seal_of(data)
         return seal is not None and self.is_signed(_sealed_text(data), seal)
 

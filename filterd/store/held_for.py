@@ -1,6 +1,6 @@
 """Held mail by recipient. The envelopes are the truth, and `Quarantine` keeps this in step.
 
-A row stays when its recipient releases or deletes the message, so that an undo is no news.
+A row stays when its recipient deletes the message, so that after an undo no digest lists it again.
 """
 
 from collections.abc import Collection, Sequence
@@ -31,7 +31,7 @@ class HeldFor:
         )
 
     def ids(self, recipient: str, *, only_new: bool = False) -> list[str]:
-        """Return a recipient's messages, the likeliest ham first. No digest has had a new one."""
+        """Return a recipient's messages, the likeliest ham first. New ones were in no digest."""
         new = "AND is_announced = 0" if only_new else ""
         query = f"SELECT id {_JOINED} AND recipient = ? {new} {_HAM_FIRST}"
         return [message_id for (message_id,) in self._db.query(query, recipient, *_DISTRUSTED)]

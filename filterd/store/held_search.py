@@ -19,7 +19,9 @@ _TERM = re.compile(r'(?:(from|to|subject):\s*)?(?:"([^"]+)"|(\S+))', re.IGNORECA
 _ESCAPES = str.maketrans({"!": "!!", "%": "!%", "_": "!_"})
 
 
-def described(envelope: Envelope, data: Data, plain_subject: str, body: str) -> dict[str, object]:
+def search_columns(
+    envelope: Envelope, data: Data, plain_subject: str, body: str
+) -> dict[str, object]:
     """Return the columns by which a message is listed and found.
 
     `plain_subject` is the classifier's, in which letters are no longer disguised.
@@ -40,7 +42,7 @@ def described(envelope: Envelope, data: Data, plain_subject: str, body: str) -> 
     }
 
 
-def matching(search: str) -> tuple[str, list[str]]:
+def search_condition(search: str) -> tuple[str, list[str]]:
     """Return the condition for held messages that have every term, and its parameters.
 
     A term is part of a word or a "quoted phrase", perhaps after `from:`, `to:` or `subject:`.

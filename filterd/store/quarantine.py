@@ -17,7 +17,7 @@ from filterd.store.database import Database, DiskFullError
 from filterd.store.events import Events
 from filterd.store.held import Delivery, Held, HeldError, NoSuchMessageError, addresses
 from filterd.store.held_rows import HeldRows, QuarantineFullError
-from filterd.store.held_search import described, matching
+from filterd.store.held_search import search_columns, search_condition
 from filterd.store.history import History
 from filterd.store.markers import Markers
 
@@ -67,7 +67,9 @@ class Quarantine:
         is_forwarded: bool = False,
     ) -> None:
         """Return only once the message is on disk."""
-        columns = described(envelope, data, excerpt.subject.decode(), self.searched_body(data)) | {
+        columns = search_columns(
+            envelope, data, excerpt.subject.decode(), self.searched_body(data)
+        ) | {
             "received": time.time(),
             "indicator": indicator,
             "verdict": verdict,
@@ -90,7 +92,7 @@ class Quarantine:
         for held in self._rows.where("lesson_identity = '' AND deleted + 0 = 0 LIMIT ?", _AT_ONCE):
             with suppress(NoSuchMessageError):
                 data = self.content(held)
-                rows[held.id] = described(
+                rows[held.id] = search_columns(
                     held.envelope, data, held.subject, self.searched_body(data)
                 )
         if rows:
@@ -114,12 +116,12 @@ class Quarantine:
 
     def search(self, words: str = "", limit: int = 2**31 - 1, offset: int = 0) -> list[Held]:
         """Return, newest first, the messages that match. `held_search` has the syntax."""
-        condition, patterns = matching(words)
+        condition, patterns = search_condition(words)
         order = "ORDER BY received DESC LIMIT ? OFFSET ?"
         return self._rows.where(f"{condition} {order}", *patterns, limit, offset)
 
     def count(self, words: str = "") -> int:
-        condition, patterns = matching(words)
+        condition, patterns = search_condition(words)
         query = f"SELECT count(*) FROM messages WHERE {condition}"
         return int(self._db.query(query, *patterns)[0][0])
 
@@ -157,7 +159,7 @@ class Quarantine:
 
     def delete_matching(self, words: str, until: float, *, undoable: bool = False) -> Deleted:
         """Delete what matches and had come by this time, but for any that is being released."""
-        condition, patterns = matching(words)
+        condition, patterns = search_condition(words)
         query = f"SELECT id FROM messages WHERE {condition} AND received <= ?"
         left = [message_id for (message_id,) in self._db.query(query, *patterns, until)]
 
@@ -278,7 +280,7 @@ class Quarantine:
         return bool(names) and content_identity(data) in " ".join(names)
 
     def is_being_released(self, envelope: Envelope, data: Data) -> bool:
-        """Tell a released message that meets the filter again.
+        """Tell whether this is a message that is being released, and meets the filter again.
 
         Nothing in the message says so, so there is nothing to forge, and the pass ends with the
         release.

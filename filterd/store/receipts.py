@@ -80,7 +80,7 @@ def _name(envelope: Envelope, label: str) -> str:
 
 
 def _locked(path: Path) -> BinaryIO | None:
-    """Return nothing while a twin of the message has the file: that is no retry, and is due too."""
+    """Return None if an equal message has the lock. That is no retry, so both are delivered."""
     with suppress(OSError):
         os.close(open_private(path))
         file = path.open("r+b", buffering=0)

@@ -55,7 +55,7 @@ class SettlementRows:
     def remove(self, selection: Selection) -> int:
         """Call in a transaction, while the selected lessons still exist."""
         where, values = selection.where()
-        if selection.only_waiting:  # the administrator keeps it from others, not from its user
+        if selection.only_waiting:  # a dropped report still counts for its own user
             return 0
         if selection.ids is not None:
             where = (

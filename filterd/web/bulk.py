@@ -13,7 +13,7 @@ from filterd.web.notices import Line, Notice, counted
 
 
 @dataclass
-class Report:
+class BulkResult:
     """Each message is named by its id."""
 
     subjects: dict[str, str] = field(default_factory=dict)  # of those that were held
@@ -23,41 +23,41 @@ class Report:
     deleted: Deleted = field(default_factory=dict)
 
 
-def act_on_all(console: Console, ids: Iterable[str], act: Callable[[str], Deleted]) -> Report:
+def act_on_all(console: Console, ids: Iterable[str], act: Callable[[str], Deleted]) -> BulkResult:
     """Stop at an outage of the next hop or the database, where each message would wait as long."""
-    report, left = Report(), list(dict.fromkeys(ids))
+    result, left = BulkResult(), list(dict.fromkeys(ids))
     with suppress(UnavailableError):  # the action will meet it too
-        report.subjects = {held.id: held.subject for held in console.store.quarantine.get_all(left)}
+        result.subjects = {held.id: held.subject for held in console.store.quarantine.get_all(left)}
     while left:
         message_id = left.pop(0)
         try:
-            report.deleted |= act(message_id)
-            report.done.append(message_id)
+            result.deleted |= act(message_id)
+            result.done.append(message_id)
         except FilterdError as error:
-            report.failed[message_id] = error
+            result.failed[message_id] = error
             if _is_outage(error):
                 break
-    report.untried = left
-    return report
+    result.untried = left
+    return result
 
 
-def told(what: str, report: Report, predicate: Callable[[FilterdError], str]) -> Notice:
+def notice_of(what: str, result: BulkResult, predicate: Callable[[FilterdError], str]) -> Notice:
     """Say `what` was done. `predicate` words a failure, to follow the message's subject."""
-    notice = Notice(ticked={*report.failed, *report.untried}, deleted=report.deleted)
-    if report.done:
-        subjects = [report.subjects.get(message_id, "") for message_id in report.done]
+    notice = Notice(ticked={*result.failed, *result.untried}, deleted=result.deleted)
+    if result.done:
+        subjects = [result.subjects.get(message_id, "") for message_id in result.done]
         count = f"{counted(len(subjects), 'message')}, " if len(subjects) > 1 else ""
         notice.done = Line(f"{what}: {count}", subjects, ".")
-    gone = [key for key, error in report.failed.items() if isinstance(error, NoSuchMessageError)]
-    for message_id, error in report.failed.items():
+    gone = [key for key, error in result.failed.items() if isinstance(error, NoSuchMessageError)]
+    for message_id, error in result.failed.items():
         if message_id not in gone:
-            subject = report.subjects.get(message_id, "")
+            subject = result.subjects.get(message_id, "")
             notice.problems.append(Line("", [subject], predicate(error)))
     if gone:
         notice.problems.append(
             Line(f"Already released or deleted: {counted(len(gone), 'message')}.")
         )
-    if untried := [report.subjects[key] for key in report.untried if key in report.subjects]:
+    if untried := [result.subjects[key] for key in result.untried if key in result.subjects]:
         notice.problems.append(Line("Not tried after that, and still held: ", untried, "."))
     return notice
 

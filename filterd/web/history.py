@@ -9,7 +9,7 @@ from filterd.errors import InputError, NotFoundError
 from filterd.web.console import console_of
 from filterd.web.history_api import search, teach
 from filterd.web.notices import Notice
-from filterd.web.pages import Next, form_action, page, place_in
+from filterd.web.pages import NextPage, form_action, page, place_in
 
 _PAGE = 50
 _PERIODS = {"": "Any time", "1h": "Last hour", "1d": "Last day", "7d": "Last week"}
@@ -39,12 +39,12 @@ def _record_page(request: Request) -> Response:
     return page(request, "history_record.html", 200, place=_place(request), **values)
 
 
-def _teach(request: Request, form: FormData) -> Next:
+def _teach(request: Request, form: FormData) -> NextPage:
     try:
         notice = Notice.of_lesson(teach(request, form.get("action")), form.get("action"))
     except InputError as error:
         notice = Notice.of(error)
-    return Next(f"/history/{request.path_params['id']}", _place(request), notice)
+    return NextPage(f"/history/{request.path_params['id']}", _place(request), notice)
 
 
 ROUTES = [

@@ -10,7 +10,7 @@ from filterd.learning.review import Selection, select
 from filterd.mail.legible import legible
 from filterd.web.console import console_of, page_in
 from filterd.web.notices import Line, Notice
-from filterd.web.pages import Next, form_action, page, place_in
+from filterd.web.pages import NextPage, form_action, page, place_in
 
 _PAGE = 50
 _SEARCH = ("user", "since", "waiting")
@@ -54,7 +54,7 @@ def _list(request: Request) -> Response:
     )
 
 
-def _act(request: Request, form: FormData) -> Next:
+def _act(request: Request, form: FormData) -> NextPage:
     """A button is named for its action. Its value is a lesson's id, `all`, or `all` confirmed."""
     review = console_of(request).learning.review
     action = next((name for name in _ACTIONS if name in form), "")
@@ -66,12 +66,12 @@ def _act(request: Request, form: FormData) -> Next:
         elif not selection.user or value not in ("all", "confirmed"):
             raise InputError("choose a lesson, or search for a user")
         elif value == "all":
-            return Next("/lessons", place | {"confirm": action})
+            return NextPage("/lessons", place | {"confirm": action})
         if action != "undo":
             selection = selection._replace(only_waiting=True)
         review.check(selection)
     except InputError as error:
-        return Next("/lessons", place, Notice.of(error))
+        return NextPage("/lessons", place, Notice.of(error))
     subjects = [legible(x.subject) for x in review.page(selection, 1, 0)] if selection.ids else []
     if action == "approve":
         done = {"approved": review.approve(selection)}
@@ -79,11 +79,11 @@ def _act(request: Request, form: FormData) -> Next:
         done = review.undo(selection)._asdict()
     if subjects:
         restored = " The lesson that it replaced is back." if done.get("restored") else ""
-        return Next(
+        return NextPage(
             "/lessons", place, Notice(Line(f"{_ACTIONS[action]}: ", subjects, f".{restored}"))
         )
     told = " ".join(f"{_NOTICES[name]}: {count:,}." for name, count in done.items() if count)
-    return Next("/lessons", place, Notice(Line(told or "There was nothing left to do.")))
+    return NextPage("/lessons", place, Notice(Line(told or "There was nothing left to do.")))
 
 
 ROUTES = [Route("/lessons", _list), Route("/lessons", form_action(_act), methods=["POST"])]

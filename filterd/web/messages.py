@@ -12,10 +12,10 @@ from filterd.errors import FilterdError, InputError
 from filterd.frontends.smtp.release import ReleaseError
 from filterd.mail.scan import Data
 from filterd.store.held import HeldError, NoSuchMessageError, addresses
-from filterd.web.bulk import act_on_all, told
+from filterd.web.bulk import act_on_all, notice_of
 from filterd.web.console import console_of, page_in
 from filterd.web.notices import Line, Notice, counted
-from filterd.web.pages import Next, form_action, in_turn, page, place_in
+from filterd.web.pages import NextPage, form_action, in_turn, page, place_in
 from filterd.web.preview import Shown
 
 _PAGE = 50
@@ -50,7 +50,7 @@ def _list_page(request: Request) -> Response:
     )
 
 
-def _act_on_list(request: Request, form: FormData) -> Next:
+def _act_on_list(request: Request, form: FormData) -> NextPage:
     console, action = console_of(request), str(form.get("action"))
     ids = [str(message_id) for message_id in form.getlist("id")]
     if action == "undo":
@@ -58,11 +58,11 @@ def _act_on_list(request: Request, form: FormData) -> Next:
     elif action == "delete-all":
         notice = _delete_all(request, form)
     elif action in _DONE and ids:
-        report = act_on_all(console, ids, partial(console.act, action, undoable=True))
-        notice = told(_DONE[action], report, _predicate)
+        result = act_on_all(console, ids, partial(console.act, action, undoable=True))
+        notice = notice_of(_DONE[action], result, _predicate)
     else:
         notice = Notice.of("Tick some messages first.")
-    return Next("/messages", place_in(request, "q", "page"), notice)
+    return NextPage("/messages", place_in(request, "q", "page"), notice)
 
 
 def _predicate(error: FilterdError) -> str:
@@ -109,17 +109,19 @@ def _message_page(request: Request) -> Response:
     )
 
 
-def _act_on_message(request: Request, form: FormData) -> Next:
+def _act_on_message(request: Request, form: FormData) -> NextPage:
     console, action = console_of(request), str(form.get("action"))
     message_id, place = request.path_params["id"], place_in(request, "q", "page")
-    here = Next(f"/messages/{message_id}", place | place_in(request, "view"))
+    here = NextPage(f"/messages/{message_id}", place | place_in(request, "view"))
     if action == "undo":
         notice = _undo(request, form)
-        return here._replace(notice=notice) if notice.done else Next("/messages", place, notice)
+        return here._replace(notice=notice) if notice.done else NextPage("/messages", place, notice)
     try:
         held = console.store.quarantine.get(message_id)
     except NoSuchMessageError:
-        return Next("/messages", place, Notice.of("That message was already released or deleted."))
+        return NextPage(
+            "/messages", place, Notice.of("That message was already released or deleted.")
+        )
     chosen = [str(address) for address in form.getlist("to")]
     notice, takes_it = Notice(ticked=set(chosen)), action in ("release", "delete")
     try:
@@ -135,7 +137,7 @@ def _act_on_message(request: Request, form: FormData) -> Next:
     taken = set(held.rcpts_of(chosen))
     others = addresses([rcpt for rcpt in held.envelope.rcpts if rcpt not in taken])
     if not others:
-        return Next("/messages", place, notice)
+        return NextPage("/messages", place, notice)
     how = "Released only to" if action == "release" else "Deleted only for"
     learned = ", and learned as ham" * (action == "release")
     notice.done = Line(f"{how} {', '.join(chosen)}{learned}. It stays for {', '.join(others)}.")

@@ -22,7 +22,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 _DOUBLE_CLICK_SECONDS = 5
 
 
-class Next(NamedTuple):
+class NextPage(NamedTuple):
     """The page that follows a form's action."""
 
     path: str
@@ -47,7 +47,7 @@ def page(
 
 
 def place_in(request: Request, *names: str) -> dict[str, str]:
-    """Return the search and page, which links and actions keep."""
+    """Return these parameters of the query, such as the search and page, for links to keep."""
     return {name: value for name in names if (value := request.query_params.get(name))}
 
 
@@ -58,7 +58,9 @@ def in_turn(show: Callable[[Request], Response]) -> Endpoint:
     return endpoint
 
 
-def form_action(act: Callable[[Request, FormData], Next], *, takes_mail: bool = False) -> Endpoint:
+def form_action(
+    act: Callable[[Request, FormData], NextPage], *, takes_mail: bool = False
+) -> Endpoint:
     """A form that is sent twice, as by a double click, acts once and gets one answer."""
 
     async def run(request: Request, form: FormData) -> str:

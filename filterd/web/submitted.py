@@ -12,7 +12,7 @@ from filterd.mail.mailbox import one_message
 from filterd.mail.spool import Spool, TooLargeError
 from filterd.web.console import Console, Draft, as_label, console_of
 from filterd.web.notices import Notice
-from filterd.web.pages import Next, form_action, in_turn, page
+from filterd.web.pages import NextPage, form_action, in_turn, page
 
 
 def _page(request: Request) -> Response:
@@ -23,7 +23,7 @@ def _page(request: Request) -> Response:
     return page(request, "try.html", draft=draft, key=key, why=why, errors=errors)
 
 
-def _act(request: Request, form: FormData) -> Next:
+def _act(request: Request, form: FormData) -> NextPage:
     """A file that was just chosen comes first, then the text, then the file that was last used."""
     console, action = console_of(request), form.get("action")
     text, upload = str(form.get("text", "")), form.get("file")
@@ -42,7 +42,7 @@ def _act(request: Request, form: FormData) -> Next:
             notice = Notice.of_lesson(correction, action)
     except InputError as error:
         notice = Notice.of(error)
-    return Next("/try", {"message": console.drafts.add(draft)}, notice)
+    return NextPage("/try", {"message": console.drafts.add(draft)}, notice)
 
 
 def _draft(console: Console, name: str, text: str, given: bytes | str) -> Draft:

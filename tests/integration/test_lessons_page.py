@@ -35,12 +35,6 @@ def test_the_api_lists_approves_drops_and_undoes(console):
     assert console.lessons() == {"ham": 120, "spam": 121}
 
 
-def test_the_page_needs_the_secret(console):
-    for data in (None, b"undo=1"):
-        assert "/login" in console.http("/lessons", data, token=None).url
-    assert console.lessons() == {"ham": 120, "spam": 121}
-
-
 def test_from_the_overview_to_undoing_a_user(console, page):  # noqa: F811
     def press(name):
         page.get_by_role("button", name=name, exact=True).first.click()

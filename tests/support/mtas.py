@@ -14,48 +14,7 @@ import pytest
 from tests.support.site import is_alive
 from tests.support.system import ROOT, eventually, free_port, is_listening, need, run, shipped
 
-_MAIN = """
-compatibility_level = 3.6
-queue_directory = {folder}/queue
-data_directory = {folder}/data
-maillog_file = {folder}/log
-maillog_file_prefixes = {folder}
-myhostname = mx.example.test
-inet_interfaces = 127.0.0.1
-inet_protocols = ipv4
-mynetworks = 127.0.0.0/8
-mydestination =
-alias_maps =
-relayhost = [127.0.0.1]:{sink}
-smtp_dns_support_level = disabled
-smtpd_peername_lookup = no
-smtp_line_length_limit = 0
-local_header_rewrite_clients =
-message_drop_headers =
-smtpd_authorized_xclient_hosts = 127.0.0.0/8
-smtpd_relay_restrictions = check_recipient_access static:permit, reject
-notify_classes =
-in_flow_delay = 0
-"""
-_SERVICES = """
-pickup unix n - n 60 1 pickup
-cleanup unix n - n - 0 cleanup
-qmgr unix n - n 300 1 qmgr
-rewrite unix - - n - - trivial-rewrite
-bounce unix - - n - 0 bounce
-defer unix - - n - 0 bounce
-trace unix - - n - 0 bounce
-smtp unix - - n - - smtp
-error unix - - n - - error
-retry unix - - n - - error
-proxymap unix - - n - - proxymap
-anvil unix - - n - 1 anvil
-scache unix - - n - 1 scache
-flush unix n - n - 0 flush
-showq unix n - n - - showq
-postlog unix-dgram n - n - 1 postlogd
-127.0.0.1:{port} inet n - y - - smtpd
-"""
+_SETTINGS = ROOT / "tests/fixtures/postfix"
 
 
 class Postfix:
@@ -70,8 +29,9 @@ class Postfix:
         self.milter_socket = f"unix:{folder}/queue/filterd/milter.sock"
         self.conf.mkdir(parents=True)
         (folder / "queue").mkdir()
-        (self.conf / "main.cf").write_text(_MAIN.format(folder=folder, sink=sink_port))
-        (self.conf / "master.cf").write_text(_SERVICES.format(port=self.port))
+        values = {"folder": folder, "sink": sink_port, "port": self.port, "chroot": "y"}
+        for template in _SETTINGS.iterdir():
+            (self.conf / template.name).write_text(template.read_text().format(**values))
         self._environment = {"MAIL_CONFIG": str(self.conf), "PATH": "/usr/sbin:/usr/bin:/bin"}
 
     def tool(self, *argv, **options):

@@ -45,7 +45,7 @@ class Verifier:
     ) -> Findings:
         """Never raises. `links` are the hosts that the message links to."""
         unchecked = Findings(dmarc="temperror", is_incomplete=True)
-        return await self._alone(self._verify(envelope, data, links, run), unchecked)
+        return await self._or_default(self._verify(envelope, data, links, run), unchecked)
 
     async def _verify(
         self, envelope: Envelope, data: Data, links: Sequence[str], run: Runner
@@ -55,14 +55,16 @@ class Verifier:
         domain = domain_name(envelope.sender if at else "" if envelope.sender else envelope.helo)
         lookups = Lookups(self._resolver)
         no_policies: list[dmarc.Published | None] = [None] * len(authors)
-        spf, signatures, policies, listings, is_honest = await asyncio.gather(
-            self._alone(self._spf(lookups, envelope, user, domain), "temperror"),
-            self._alone(self._dkim(lookups, data, authors, run), None),
-            self._alone(self._policies(lookups, authors), no_policies),
-            self._alone(self._listings(lookups, envelope.client, [domain, *authors], links), ()),
-            self._alone(self._is_honest(lookups, authors[0]), False),
+        spf, signatures, policies, listings, is_resolver_sound = await asyncio.gather(
+            self._or_default(self._spf(lookups, envelope, user, domain), "temperror"),
+            self._or_default(self._dkim(lookups, data, authors, run), None),
+            self._or_default(self._policies(lookups, authors), no_policies),
+            self._or_default(
+                self._listings(lookups, envelope.client, [domain, *authors], links), ()
+            ),
+            self._or_default(self._is_resolver_sound(lookups, authors[0]), False),
         )
-        if not is_honest:
+        if not is_resolver_sound:
             spf, policies, listings = spf and "temperror", no_policies, ()
             signatures = tuple(x._replace(result="temperror") for x in signatures or ())
         common = Findings(
@@ -117,8 +119,8 @@ class Verifier:
             steps.append(block_lists.domain_listings(lookups, self._domain_lists, senders, links))
         return tuple(listing for found in await _all(steps) for listing in found)
 
-    async def _is_honest(self, lookups: Lookups, author: str) -> bool:
-        """Tell a resolver that makes up answers, or that denies the site's own domain."""
+    async def _is_resolver_sound(self, lookups: Lookups, author: str) -> bool:
+        """Return False if the resolver makes up answers, or denies the site's own domain."""
         questions: list[Question] = [(_NO_SUCH_NAME, "A"), (_NO_SUCH_NAME, "TXT")]
         if own := self._own.find(author):
             questions.append((f"_dmarc.{own}", "TXT"))
@@ -132,7 +134,8 @@ class Verifier:
             return False
         return True
 
-    async def _alone(self, check: Awaitable[T], otherwise: T) -> T:
+    async def _or_default(self, check: Awaitable[T], otherwise: T) -> T:
+        """A check that raises is logged, and does not stop the others."""
         try:
             return await check
         except Exception as error:
