@@ -91,7 +91,10 @@ def stored(new_stored):
 
 
 @pytest.fixture
-def shared(stored, mailboxes):
+def shared(stored, mailboxes, trained_state):
     """A site that its administrator has trained, on either engine."""
-    stored.run("train", *mailboxes)
+    if "database.url" in stored.values:
+        stored.run("train", *mailboxes)
+    else:
+        shutil.copytree(trained_state, stored.state)
     return stored

@@ -5,7 +5,7 @@ import pytest
 from tests.support.mtas import Postfix
 from tests.support.postgres import Postgres
 from tests.support.smtp import Sink
-from tests.support.system import open_folder
+from tests.support.system import need, open_folder, run
 
 
 @pytest.fixture
@@ -41,3 +41,14 @@ def new_stored(request, new_site):
         return new_site
     server = request.getfixturevalue("postgres")
     return lambda: new_site().configure({"database.url": server.new_url()})
+
+
+@pytest.fixture
+def small_disk(site, mailboxes):
+    need("mount", "mount", root=True)
+    site.state.mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=120m", "none", site.state)
+    site.configure({"thresholds.quarantine": 1.0}).run("train", *mailboxes)
+    yield site
+    site.kill()
+    run("umount", "--lazy", site.state)

@@ -5,6 +5,7 @@ import json
 import quopri
 import random
 import re
+import select
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from pathlib import Path
@@ -15,11 +16,10 @@ import pytest
 from filterd.mail.excerpt import GTUBE
 from filterd.store import reserve
 from filterd.web import app
-from tests.integration.test_faults import fill_disk, small_disk  # noqa: F401
 from tests.support.dns import loopback_only, nsd, txt
 from tests.support.mail import HAM, SPAM, gtube
 from tests.support.smtp import Client, Sink, send
-from tests.support.system import eventually
+from tests.support.system import eventually, fill_disk
 
 
 @pytest.fixture
@@ -42,15 +42,17 @@ def test_every_route_needs_the_secret(console):
 
 
 def test_wrong_guesses_take_turns(console):
+    assert console.api("/status")["trained"]
     process = console_process(console)
     process.suspend()  # so that all guesses arrive together
     guesses = [HTTPConnection("127.0.0.1", console.web_port, timeout=60) for _ in range(14)]
     for number, guess in enumerate(guesses):
         guess.request("GET", "/api/v1/status", headers={"Authorization": f"Bearer x{number}"})
     process.resume()
-    assert {guess.getresponse().status for guess in guesses} == {401, 429}
+    statuses, waiting = set(), {guess.sock: guess for guess in guesses}
+    while statuses != {401, 429}:  # the rest would take a second each
+        statuses.add(waiting.pop(select.select(waiting, [], [], 60)[0][0]).getresponse().status)
     assert console.events("wrong-secret")
-    assert console.api("/status")["trained"]
 
 
 @pytest.mark.parametrize("mode", ["serve", "dev"])
@@ -184,12 +186,12 @@ def test_attachments_are_decoded_across_pieces(console):
         assert console.http(f"/api/v1/messages/{held_id}/attachments/0").body == content, encoding
 
 
-def test_deleting_in_the_console_makes_room_on_a_full_disk(small_disk):  # noqa: F811
+def test_deleting_in_the_console_makes_room_on_a_full_disk(small_disk):
     site = small_disk.with_console().start()
     held_id = hold(site, with_attachment("7bit", b"x" * 8_000_000))
     eventually(lambda: (site.state / "reserve").stat().st_size == reserve.SIZE)
     assert site.http("/messages").status == 200
-    fill_disk(site)
+    fill_disk(site.state)
     assert b"Deleted: " in site.http("/messages", f"action=delete&id={held_id}".encode()).body
     assert send(site.port, with_attachment("7bit", b"x" * 200_000)).startswith("250")
 

@@ -27,7 +27,7 @@ from filterd.store.table_file import TableFile
 from tests.support.digests import hold
 from tests.support.mail import HAM, SPAM, gtube, made_up, message, values, write_mbox
 from tests.support.smtp import Client, send
-from tests.support.system import eventually, is_listening, need, run
+from tests.support.system import eventually, fill_disk, is_listening, run
 
 HOLDING = {"thresholds.quarantine": 1.0}
 LINE = b"x" * 98 + b"\r\n"
@@ -165,26 +165,9 @@ def test_a_bad_token_table_is_rebuilt_while_mail_flows(trained, sink, harm, when
     assert eventually(lambda: path.exists() and path.read_bytes() == whole)
 
 
-@pytest.fixture
-def small_disk(site, mailboxes):
-    need("mount", "mount", root=True)
-    site.state.mkdir()
-    run("mount", "-t", "tmpfs", "-o", "size=120m", "none", site.state)
-    site.configure(HOLDING).run("train", *mailboxes)
-    yield site
-    site.kill()
-    run("umount", "--lazy", site.state)
-
-
-def fill_disk(site):
-    with suppress(OSError), (site.state / "filler").open("ab", 0) as filler:
-        while filler.write(bytes(1 << 20)):
-            pass
-
-
 def test_a_full_disk(small_disk, sink):
     site = small_disk.start()
-    fill_disk(site)
+    fill_disk(site.state)
     assert verdict_for(site, sink, SPAM) == "spam"
     assert [send(site.port, data)[:3] for data in (gtube(), HAM + LINE * 9000)] == ["451", "451"]
     done = site.attempt("train", "--ham", "-", stdin=HAM)
@@ -210,9 +193,9 @@ def test_on_a_full_disk_mail_can_be_released_and_deleted_to_make_room(small_disk
     if daemon == "stopped":
         site.stop()
     for command in ("release", "delete", "delete"):
-        fill_disk(site)
+        fill_disk(site.state)
         held_id = site.held()[0]["id"]
-        fill_disk(site)
+        fill_disk(site.state)
         site.run("quarantine", command, held_id)
     assert (site.held(), len(sink.deliveries)) == ([], 1)
     # The daemon may be using the room, in an attempt to save the lesson from the release.
@@ -225,13 +208,13 @@ def test_on_a_full_disk_mail_can_be_released_and_deleted_to_make_room(small_disk
 def test_deleting_a_message_that_is_still_in_sqlites_log_makes_room(small_disk):
     site = small_disk.start()
     eventually(lambda: (site.state / "reserve").stat().st_size == reserve.SIZE)
-    fill_disk(site)
+    fill_disk(site.state)
     # Room for the message in the log, but not for its copy in the database as well.
     os.truncate(site.state / "filler", (site.state / "filler").stat().st_size - 45_000_000)
     with site.store() as store:
         store.database.query("SELECT 1")  # the last connection to close would empty the log
         held_id = hold(site, data=gtube() + LINE * 400_000)
-        fill_disk(site)
+        fill_disk(site.state)
         site.run("quarantine", "delete", held_id)
         assert shutil.disk_usage(site.state).free > 35_000_000
 
@@ -245,7 +228,7 @@ def test_the_console_offers_no_undo_of_what_a_full_disk_made_it_erase(small_disk
         return site.http("/messages", f"action=delete&id={held_id}".encode()).body.decode()
 
     assert ">Undo<" in delete(ids[0])
-    fill_disk(site)
+    fill_disk(site.state)
     with site.store() as store, suppress(UnavailableError):
         for number in count():  # uses up the room that is left in SQLite's own files
             with store.database.transaction():
@@ -264,7 +247,7 @@ def test_a_table_that_cannot_be_saved_is_tried_ever_less_often(small_disk, monke
         maintenance = Maintenance(pipeline)
         maintenance.run_due_tasks()
         pipeline.learning.teach(Lesson.read("spam", SPAM, "test"))
-        fill_disk(small_disk)
+        fill_disk(small_disk.state)
         monkeypatch.setattr(TableFile, "append", lambda *a: writes.append(1) or append(*a))
         monkeypatch.setattr(time, "monotonic", lambda: now[0])
         for _ in range(600):

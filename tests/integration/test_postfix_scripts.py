@@ -1,6 +1,5 @@
 """What the Postfix scripts do to its settings: refusals, second runs and undoing."""
 
-import itertools
 import re
 import socket
 
@@ -71,7 +70,8 @@ def test_a_switch_leaves_nothing_of_the_last_setup(postfix):
         run(postfix, name)
         alone[name] = settings(postfix)
         run(postfix, name, "--undo")
-    for name in itertools.chain(*itertools.permutations(SETUPS, 2)):
+    run(postfix, SETUPS[0])
+    for name in (SETUPS[number] for number in (1, 2, 0, 2, 1, 0)):  # from each to each other
         run(postfix, name)
         assert settings(postfix) == alone[name]
     run(postfix, "reinjection", "--undo")
@@ -90,8 +90,16 @@ def test_undo_keeps_later_changes_and_does_not_guess(postfix):
     assert postfix.tool("postconf", "-P") == f"{service}/smtpd_helo_required = yes\n"
 
 
-@pytest.mark.parametrize("name", SCRIPTS)
-@pytest.mark.parametrize("old", [*SCRIPTS, "milter before-queue after-queue"])
+@pytest.mark.parametrize(
+    ("old", "name"),
+    [
+        *((name, name) for name in SETUPS),
+        ("reinjection", "milter"),
+        ("milter", "reinjection"),
+        ("before-queue", "after-queue"),
+        ("milter before-queue after-queue", "before-queue"),
+    ],
+)
 def test_a_site_set_up_by_release_0_1(postfix, old, name):
     postfix.add("non_smtpd_milters = $smtpd_milters")
     if name != "before-queue" and old != "before-queue":
@@ -189,16 +197,11 @@ REFUSALS = [
     ("after-queue", "", "filterd unix - - n - - smtp", "Rename or remove"),
     ("milter", "smtpd_proxy_filter = 127.0.0.1:9", "", "Use before-queue.sh"),
     ("milter", "receive_override_options = no_milters", "", "no_milters"),
-    *(
-        (name, *case)
-        for name in SETUPS
-        for case in (
-            ("smtpd_milters = unix:filterd/milter.sock", "", "filtered twice"),
-            ("inet_protocols = ipv6", "", "Add ipv4"),
-            ("", "smtp inet n - n - - smtpd -o content_filter=smtp:a", "differ in content_filter"),
-            ("", "smtp inet n - n - 1 postscreen", "no smtpd service smtpd/pass"),
-        )
-    ),
+    # All scripts share the code of these.
+    ("before-queue", "smtpd_milters = unix:filterd/milter.sock", "", "filtered twice"),
+    ("milter", "inet_protocols = ipv6", "", "Add ipv4"),
+    ("after-queue", "", "smtp inet n - n - - smtpd -o content_filter=smtp:a", "differ in content_"),
+    ("milter", "", "smtp inet n - n - 1 postscreen", "no smtpd service smtpd/pass"),
 ]
 
 

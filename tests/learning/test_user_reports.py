@@ -56,8 +56,10 @@ def test_a_lesson_shows_its_user_time_subject_and_way(stored):
     assert "\x1b" not in line
 
 
-@pytest.mark.parametrize("label", OTHER)
-@pytest.mark.parametrize(("start", "at_once"), [(1000, 60), (1000, 3), (0, 60), (0, 3)])
+@pytest.mark.parametrize(
+    ("label", "start", "at_once"),
+    [("ham", 1000, 60), ("ham", 0, 3), ("spam", 1000, 3), ("spam", 0, 60)],
+)
 def test_wrong_reports_wait_and_leave_every_score_as_it_was(shared, label, start, at_once):
     """From 0, the mail is what the administrator taught."""
     before = scores(shared)

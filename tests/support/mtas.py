@@ -82,23 +82,31 @@ class Postfix:
 
     def reload(self):
         """Return once no process with the old settings is left."""
-        master = psutil.Process(int((self.folder / "queue/pid/master.pid").read_text()))
+        master = self._master()
         old = set(master.children())
         self.tool("postfix", "reload")
         eventually(lambda: not old & set(master.children()))
 
     def stop(self):
-        subprocess.run(["postfix", "stop"], env=self._environment, capture_output=True, check=False)
+        """As `postfix stop`, which would sleep for a second even if nothing runs."""
+        with suppress(FileNotFoundError, psutil.Error):
+            master = self._master()
+            if master.cwd() == str(self.folder / "queue"):  # the pid may be stale
+                master.terminate()
+                eventually(lambda: not is_alive(master))
 
     def kill(self):
         """Kill the master that `start` made, and its children."""
-        master = psutil.Process(int((self.folder / "queue/pid/master.pid").read_text()))
+        master = self._master()
         master.suspend()
         family = [*master.children(recursive=True), master]
         for process in family:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         eventually(lambda: not any(map(is_alive, family)))
+
+    def _master(self):
+        return psutil.Process(int((self.folder / "queue/pid/master.pid").read_text()))
 
     def retry(self):
         self.tool("postqueue", "-f")

@@ -42,6 +42,15 @@ def eventually(condition, seconds=20):
     return result
 
 
+def fill_disk(folder):
+    """Return the file that takes up all the room. Only for a small file system of a test's own."""
+    assert folder.is_mount()
+    with suppress(OSError), (folder / "filler").open("ab", 0) as filler:
+        while filler.write(bytes(1 << 20)):
+            pass
+    return folder / "filler"
+
+
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
