@@ -77,7 +77,7 @@ def hashes_of(user: str, settlements: Iterable[Settlement]) -> list[int]:
 
 
 class Settlements:
-    def __init__(self, current: Callable[[], Container[int]]) -> None:
+    def __init__(self, current: Callable[[], Container[int] | None]) -> None:
         self._current = current
 
     def find(self, envelope: Envelope, findings: Findings | None, data: Data) -> dict[str, Settled]:

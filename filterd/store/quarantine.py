@@ -1,7 +1,7 @@
 """Messages that were held back, whole, with their envelopes."""
 
 import json
-import secrets
+import os
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -38,7 +38,7 @@ Deleted = dict[str, Deletion]  # by the message's id
 
 
 def new_id() -> str:
-    return secrets.token_hex(6)
+    return os.urandom(6).hex()
 
 
 class Quarantine:

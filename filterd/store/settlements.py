@@ -105,18 +105,12 @@ class SettlementRows:
 
 
 class SortedHashes:
-    def __init__(self, packed: bytes = b"") -> None:
+    def __init__(self, packed: bytes) -> None:
         self._hashes = array("Q", packed[: len(packed) // 8 * 8])
-
-    def __len__(self) -> int:
-        return len(self._hashes)
 
     def __contains__(self, key: object) -> bool:
         at = bisect_left(self._hashes, key)  # type: ignore[call-overload]
         return at < len(self._hashes) and bool(self._hashes[at] == key)
-
-
-_NONE = SortedHashes()
 
 
 class SettlementFile:
@@ -125,18 +119,18 @@ class SettlementFile:
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / "settlements"
         self._name = str(self._path)
-        self._read: tuple[object, SortedHashes] = None, _NONE
+        self._read: tuple[object, SortedHashes | None] = None, None
 
-    def current(self) -> SortedHashes:
-        """Costs one `stat` unless the file has been replaced."""
+    def current(self) -> SortedHashes | None:
+        """Return None if nothing is settled. Costs one `stat` unless the file was replaced."""
         if not self._read[1] and not os.access(self._name, os.F_OK):  # cheaper than an exception
-            return _NONE
+            return None
         try:
             status = os.stat(self._name)
             if (stamp := (status.st_ino, status.st_mtime_ns)) != self._read[0]:
                 self._read = stamp, SortedHashes(self._path.read_bytes()[_VERSION_SIZE:])
         except FileNotFoundError:
-            return _NONE
+            return None
         return self._read[1]
 
     def has(self, version: str) -> bool:
