@@ -44,6 +44,7 @@ _SETTINGS = {
     "allow.recipients": ["postmaster@"],
     "recipients": [
         {"match": ["tagged@"], "subject_tag": "[SPAM]", "thresholds": {"quarantine": False}},
+        {"match": ["postmaster@"], "thresholds": {"quarantine": False}},
         {"match": ["strict@"], "thresholds": {"reject": 0.95}},
     ],
 }
