@@ -61,19 +61,12 @@ def passages(text: bytes, tricks: set[str]) -> list[bytes]:
 
 
 @cython.ccall
-@cython.wraparound(False)
 def normalize(text: bytes, tricks: set[str]) -> bytes:
     """The slower steps, for only as much of a passage as is kept."""
-    at: cython.long = len(text) if text.isascii() else 0
-    while at < len(text):
-        if text[at] < 0x80:
-            at += 1
-        elif _kind_of(_code_at(text, at)) == _FINAL:
-            at += _width(text[at])
-        else:
-            plain: str = undo_lookalikes(unicodedata.normalize("NFC", text.decode()), tricks)
-            return plain.encode()
-    return text
+    if text.isascii() or _skip(text, 0, _FINAL) == len(text):
+        return text
+    plain: str = undo_lookalikes(unicodedata.normalize("NFC", text.decode()), tricks)
+    return plain.encode()
 
 
 def _reversed(found: re.Match[str]) -> str:
@@ -108,35 +101,37 @@ def _squeeze(text: bytes) -> list[bytes]:
             while spaced[byte[back]] == 32:  # there is a word before, since `size` is not 0
                 line_ends, back = line_ends + (byte[back] == 10), back - 1
             if line_ends >= _GAP_LINES:
-                found.append(bytes(out[: size - 1]))
+                found.append(cython.cast(bytes, out[: size - 1]))
                 size = 0
     if size:
-        found.append(bytes(out[: size - 1 + after_word]))
+        found.append(cython.cast(bytes, out[: size - 1 + after_word]))
     return found
 
 
 @cython.cfunc
 @cython.wraparound(False)
 def _plain_characters(text: bytes, tricks: set[str]) -> bytes:
+    end = _skip(text, 0, _PLAIN)
+    if end == len(text):
+        return text
     buffer = bytearray(len(text))
+    byte: cython.p_const_uchar = text  # read where `_skip` has been
     out: cython.p_uchar = buffer  # after `size` there is always room for the rest of the text
     size: cython.long = 0
     at: cython.long = 0
     marks: cython.long = 0
     changes: cython.long = 0
-    while at < len(text):
-        if text[at] < 0x80:
-            out[size] = text[at]
-            at, size, marks = at + 1, size + 1, 0
-            continue
-        code, end = _code_at(text, at), at + _width(text[at])
+    while True:
+        end = _skip(text, max(at, end), _PLAIN)
+        for index in range(end - at):
+            out[size + index] = byte[at + index]
+        size += end - at
+        if end == len(text):
+            return cython.cast(bytes, out[:size])
+        marks = marks if at == end else 0
+        code = _code_at(text, end)
         kind = _kind_of(code)
-        if kind <= _PLAIN:
-            while at < end:
-                out[size] = text[at]
-                at, size, marks = at + 1, size + 1, 0
-            continue
-        at, changes = end, changes + 1
+        at, changes = end + _width(text[end]), changes + 1
         if not changes & 0xFFFF:
             let_others_run()
         if kind == _INVISIBLE:
@@ -151,11 +146,29 @@ def _plain_characters(text: bytes, tricks: set[str]) -> bytes:
             if size + len(plain) + len(text) - at > len(buffer):
                 buffer += bytes(len(plain) + len(buffer) // 2)
                 out = buffer
-            for byte in plain:
-                out[size], size = byte, size + 1
+            for each in plain:
+                out[size], size = each, size + 1
         if kind == _STYLED:
             tricks.add("styled-letters")
-    return bytes(out[:size]) if changes else text
+
+
+@cython.cfunc
+@cython.wraparound(False)
+def _skip(text: bytes, at: cython.long, most: cython.long) -> cython.long:
+    """Return where the next character is whose kind is above `most`, or the end."""
+    kinds: cython.p_uchar = _KINDS  # read below `size`
+    size: cython.long = len(_KINDS)
+    while at < len(text):
+        first: cython.long = text[at]
+        if first < 0x80:
+            at += 1
+            continue
+        code = _code_at(text, at)
+        kind: cython.long = kinds[code] if code < size else _UNKNOWN
+        if (kind or _kind_of(code)) > most:
+            break
+        at += _width(first)
+    return at
 
 
 @cython.cfunc
@@ -181,7 +194,6 @@ def _code_at(text: bytes, at: cython.long) -> cython.long:
 
 
 @cython.cfunc
-@cython.inline
 @cython.wraparound(False)
 def _kind_of(code: cython.long) -> cython.long:
     if code >= len(_KINDS):

@@ -108,17 +108,19 @@ def _unflowed(text: bytes, deletes_space: cython.bint) -> bytes:
         while end < len(text) and text[end] != ord("\n"):
             end += 1
         following = end + 1
-        end -= start < end < len(text) and text[end - 1] == ord("\r")
+        if start < end < len(text) and text[end - 1] == ord("\r"):
+            end -= 1
         is_signature: cython.bint = end - start == len("-- ") and text[start:end] == b"-- "
         goes_on: cython.bint = end > start and text[end - 1] == ord(" ") and not is_signature
         if depth == flowing:
             start += depth
         elif flowing >= 0:
             out[size], size = ord("\n"), size + 1
-        start += start < end and text[start] == ord(" ")
-        for at in range(start, end - (goes_on and deletes_space)):
+        if start < end and text[start] == ord(" "):
+            start += 1
+        for at in range(start, end - (goes_on & deletes_space)):
             out[size], size = text[at], size + 1
         if not goes_on:
             out[size], size = ord("\n"), size + 1
         flowing = depth if goes_on else -1
-    return bytes(out[:size])
+    return cython.cast(bytes, out[:size])

@@ -61,7 +61,7 @@ def read_fields(
     lists: list[bytes] = []
     names: list[str] = header.names
     lines: list[bytes] = header.lines
-    is_ascii: cython.bint = header.block.isascii()
+    is_ascii: cython.bint = header.is_ascii
     for index in range(len(names)):
         name, line = names[index], lines[index]
         known: Any = _KINDS.get(name)

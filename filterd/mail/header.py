@@ -4,7 +4,7 @@ import re
 
 import cython
 
-from filterd.mail.scan import WINDOW, Data, let_others_run, search
+from filterd.mail.scan import Data, let_others_run, search
 
 # Of a longer header block, only the fields that decide what the reader sees are read.
 READ_WHOLE = 64 * 1024
@@ -15,8 +15,9 @@ _SHOWN = (
 _LONGEST_SHOWN = 16 * 1024
 _FIELD_END = rb"\n(?![ \t])"
 
-_WINDOW = cython.declare(cython.long, WINDOW)
+_READ_WHOLE = cython.declare(cython.long, READ_WHOLE)
 _LONGEST_NAME = cython.declare(cython.long, 200)  # and as many spaces may follow it
+_JUDGED = cython.declare(cython.long, 2 * _LONGEST_NAME + 2)  # bytes tell whether a line is a field
 # Names that were met before, by a hash of their letters, so that few objects are made.
 _NAMES = cython.declare(list[str], [""] * 2048)
 
@@ -29,8 +30,12 @@ class Header:
 
     names = cython.declare(list[str], visibility="readonly")  # in lower case
     lines = cython.declare(list[bytes], visibility="readonly")  # each is that name, `: ` and value
-    block = cython.declare(bytes, visibility="readonly")  # as it was written
+    is_ascii = cython.declare(cython.bint, visibility="readonly")
     body = cython.declare(cython.long, visibility="readonly")  # where it starts in the message
+    # It was read from text[start:end].
+    text: bytes
+    start: cython.long
+    end: cython.long
 
     @property
     def texts(self) -> list[str]:
@@ -38,7 +43,9 @@ class Header:
 
     @property
     def fields(self) -> list[tuple[str, str]]:
-        starts = [line for line in self.block.split(b"\n") if line[:1] not in b" \t"]
+        starts = [
+            line for line in self.text[self.start : self.end].split(b"\n") if line[:1] not in b" \t"
+        ]
         names = [line.partition(b":")[0].rstrip().decode() for line in starts]
         return list(zip(names, self.texts, strict=True))
 
@@ -60,44 +67,97 @@ class Header:
 def read_header(data: Data, start: cython.long = 0, end: cython.long = -1) -> Header:
     """Read the header at the start of data[start:end]."""
     end = len(data) if end < 0 else min(end, len(data))
-    stop = _header_end(data, start, end)
-    body = stop + (stop < end and data[stop] == ord("\r"))
-    body = body + 1 if body < end and data[body] == ord("\n") else stop
-    if stop - start <= READ_WHOLE:
-        return _unfolded(data[start:stop], body)
+    # Of a mapped file, enough is copied to judge a line that starts at READ_WHOLE.
+    offset = 0 if isinstance(data, bytes) else start
+    text: bytes = (
+        data if isinstance(data, bytes) else data[start : min(start + _READ_WHOLE + _JUDGED, end)]
+    )
+    header = _read(text, start - offset, min(end - offset, start - offset + _READ_WHOLE + _JUDGED))
+    if header.end - header.start <= _READ_WHOLE:
+        header.body = _after_blank_line(text, header.end, end - offset) + offset
+        return header
+    stop = _long_header_end(data, start, end)
     cut: cython.long = max(start, data.rfind(b"\n", start, start + READ_WHOLE))
     while cut > start and data[cut + 1] in b" \t":  # back to where that field starts
         cut = max(start, data.rfind(b"\n", start, cut))
-    return _unfolded(b"\n".join(_shown_fields(data, start, cut, stop)), body)
+    text = b"\n".join(_shown_fields(data, start, cut, stop))
+    header = _read(text, 0, len(text))
+    header.body = stop + _after_blank_line(data[stop : min(stop + 2, end)], 0, end - stop)
+    return header
 
 
 def read_message_header(data: Data, start: cython.long = 0, end: cython.long = -1) -> Header:
     """Read the header of a whole message, which may start with an mbox's `From ` line."""
     end = len(data) if end < 0 else end
-    if start < end and data[start] == ord("F") and data[start : start + 5] == b"From ":
+    if data[start : start + 5] == b"From ":
         start = max(start, data.find(b"\n", start, min(start + 1000, end)) + 1)
     return read_header(data, start, end)
 
 
 @cython.cfunc
-def _header_end(data: Data, start: cython.long, end: cython.long) -> cython.long:
+def _read(text: bytes, at: cython.long, end: cython.long) -> Header:
     """As in Postfix, the first line that is neither a field nor a continuation starts the body."""
-    at = start
-    while at < end:
-        stop = min(at + _WINDOW // 16, end)
-        # Of a mapped file, enough is copied to judge a line that starts at `stop`.
-        offset = 0 if isinstance(data, bytes) else at
-        text: bytes = data if isinstance(data, bytes) else data[at : stop + 3 * _LONGEST_NAME]
-        size = min(end - offset, len(text))
-        if at == start and not _is_field(text, at - offset, size):
-            return start
-        while (at := _line_end(text, at - offset, stop - offset) + offset) < stop:
+    header: Header = Header.__new__(Header)
+    header.names, header.lines, header.text, header.start = [], [], text, at
+    buffer = bytearray(_JUDGED)
+    byte: cython.p_const_uchar = text  # read where `_colon` and `_line_end` have been
+    line: cython.p_uchar = buffer  # it has room for a name, and is enlarged for each line
+    bits: cython.char = 0
+    while colon := _colon(text, at, end):
+        size: cython.long = 0
+        place: cython.long = 0
+        while byte[at] > ord(" ") and at < colon:
+            letter: cython.long = byte[at] + 32 * (ord("A") <= byte[at] <= ord("Z"))
+            line[size] = letter
+            at, size, place = at + 1, size + 1, (place * 33 + letter) & 0xFFFFFF
+        header.names.append(_name(line, size, place & 2047))
+        line[size], line[size + 1] = ord(":"), ord(" ")
+        value: cython.long = size + 2
+        at, size = colon, value
+        returns: cython.char = 0
+        while True:  # at the colon, or at the space that starts a continuation
             at += 1
-            is_folded = at < end and text[at - offset] in b" \t"
-            if not is_folded and not _is_field(text, at - offset, size):
-                return at
+            stop = _line_end(text, at, end)
+            while at < stop and byte[at] in b" \t\r":
+                at += 1
+            if size + stop - at >= len(buffer):
+                buffer += bytes(size + stop - at + 1000)
+                line = buffer
+            if size > value:
+                line[size], size = ord(" "), size + 1
+            count: cython.long = stop - at
+            if count and byte[stop - 1] == ord("\r"):
+                count -= 1
+            for index in range(count):
+                this: cython.char = byte[at + index]
+                line[size + index] = byte[at + index]
+                bits, returns = bits | this, returns | (this == ord("\r"))
+            at, size = min(stop + 1, end), size + count
+            if at == end or byte[at] not in b" \t":
+                break
+        whole = cython.cast(bytes, line[:size])
+        header.lines.append(whole.replace(b"\r", b"") if returns else whole)
+    header.end, header.is_ascii = at, not bits & 0x80
+    return header
+
+
+@cython.cfunc
+def _long_header_end(data: Data, at: cython.long, end: cython.long) -> cython.long:
+    while at < end:
+        text: bytes = data[at : min(at + _READ_WHOLE + _JUDGED, end)]
+        index: cython.long = 0
+        while (index := _line_end(text, index, _READ_WHOLE) + 1) <= min(len(text), _READ_WHOLE):
+            if index == len(text) or not (text[index] in b" \t" or _colon(text, index, len(text))):
+                return at + index
+        at += _READ_WHOLE
         let_others_run()
     return end
+
+
+@cython.cfunc
+def _after_blank_line(text: bytes, at: cython.long, end: cython.long) -> cython.long:
+    line_feed = at + 1 if at < end and text[at] == ord("\r") else at
+    return line_feed + 1 if line_feed < end and text[line_feed] == ord("\n") else at
 
 
 @cython.cfunc
@@ -112,52 +172,17 @@ def _line_end(text: bytes, at: cython.long, end: cython.long) -> cython.long:
 
 @cython.cfunc
 @cython.wraparound(False)
-def _is_field(text: bytes, start: cython.long, end: cython.long) -> cython.bint:
+def _colon(text: bytes, start: cython.long, end: cython.long) -> cython.long:
+    """Return where the colon is if a field starts here, or else 0."""
     at, limit = start, min(start + _LONGEST_NAME, end)
     while at < limit and ord("!") <= text[at] <= ord("~") and text[at] != ord(":"):
         at += 1
     if at == start or (at > start + 1 and text[start] == text[start + 1] == ord("-")):
-        return False
+        return 0
     limit = min(at + _LONGEST_NAME, end)
     while at < limit and text[at] in b" \t":
         at += 1
-    return at < end and text[at] == ord(":")
-
-
-@cython.cfunc
-def _unfolded(block: bytes, body: cython.long) -> Header:
-    header: Header = Header.__new__(Header)
-    header.names, header.lines, header.block, header.body = [], [], block, body
-    end: cython.long = len(block)
-    buffer = bytearray(end + 2)
-    byte: cython.p_const_uchar = block  # read below `end`
-    line: cython.p_uchar = buffer  # besides `: `, at most a byte is written for each that is read
-    at: cython.long = 0
-    while at < end:
-        size: cython.long = 0
-        place: cython.long = 0
-        while at < end and byte[at] != ord(":"):
-            if byte[at] > ord(" "):
-                line[size] = byte[at] + 32 * (ord("A") <= byte[at] <= ord("Z"))
-                place, size = (place * 31 + line[size]) & 0xFFFFFF, size + 1
-            at += 1
-        header.names.append(_name(line, size, place % len(_NAMES)))
-        line[size], line[size + 1] = ord(":"), ord(" ")
-        size = value = size + 2
-        while at < end:  # at the colon, or at the line feed before a continuation
-            if size > value:
-                line[size], size = ord(" "), size + 1
-            at += 1
-            while at < end and byte[at] in b" \t\r":
-                at += 1
-            while at < end and (next_byte := byte[at]) != ord("\n"):
-                line[size] = next_byte
-                at, size = at + 1, size + (next_byte != ord("\r"))
-            if at + 1 >= end or byte[at + 1] not in b" \t":
-                break
-        header.lines.append(bytes(line[:size]))
-        at += 1
-    return header
+    return at if at < end and text[at] == ord(":") else 0
 
 
 @cython.cfunc

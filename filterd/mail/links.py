@@ -19,7 +19,7 @@ _SHOWN_HOST = re.compile(
     r"|((?:[\w-]++\.)+(?:com|org|net|gov|edu|info|[a-z]{2}))(?:/\S*)?",
     re.IGNORECASE,
 )
-_LONGEST_HOST = 100
+_LONGEST_HOST = cython.declare(cython.long, 100)
 _LINKS_SCORED = cython.declare(cython.long, 50)
 _HOSTS_SCORED = 20
 
@@ -33,30 +33,21 @@ class Link(msgspec.Struct, frozen=True):
         return _hosts(self.url)
 
     def shows_another_host(self) -> bool:
-        shown = "." in self.text and _SHOWN_HOST.fullmatch(self.text[:300])
-        hosts = self.hosts() if shown else []
-        if not shown or not hosts:
-            return False
-        one, other = (
-            f".{h.removeprefix('www.')}" for h in (_plain(shown[1] or shown[2]), hosts[0])
-        )
-        return not one.endswith(other) and not other.endswith(one)
+        hosts = _hosts(self.url)
+        return bool(hosts) and _shows_another(self.text, hosts[0])
 
 
 def read_links(links: list[Link], tricks: set[str]) -> list[str]:
     """Return the first hosts that links go to. Note a link that shows one and goes to another."""
-    seen: set[Link] = set()
+    if len(links) > _LINKS_SCORED:
+        links = list(dict.fromkeys(links))[:_LINKS_SCORED]
     hosts: dict[str, bool] = {}
     for link in links:
-        count: cython.long = len(seen)
-        seen.add(link)
-        if len(seen) > _LINKS_SCORED:
-            break
-        if len(seen) > count:
-            for host in _hosts(link.url):
-                hosts[host] = True
-            if "." in link.text and link.shows_another_host():
-                tricks.add("link-text")
+        found = _hosts(link.url)
+        for host in found:
+            hosts[host] = True
+        if found and "link-text" not in tricks and _shows_another(link.text, found[0]):
+            tricks.add("link-text")
     return list(hosts)[:_HOSTS_SCORED]
 
 
@@ -132,6 +123,17 @@ def _trimmed(url: str) -> str:
 
 
 @cython.cfunc
+def _shows_another(text: str, host: str) -> cython.bint:
+    text = text[:300]
+    # A sentence is no address, and is much quicker to tell without the pattern.
+    shown = _SHOWN_HOST.fullmatch(text) if "." in text and " " not in text else None
+    if not shown or (one := _plain(shown[1] or shown[2])) == host:
+        return False
+    one, other = "." + one.removeprefix("www."), "." + host.removeprefix("www.")
+    return not one.endswith(other) and not other.endswith(one)
+
+
+@cython.cfunc
 def _hosts(url: str) -> list[str]:
     start, end = _find_host(url)
     if start == end:
@@ -150,13 +152,17 @@ def _hosts(url: str) -> list[str]:
 
 
 @cython.cfunc
+@cython.wraparound(False)
 def _find_host(url: str) -> tuple[cython.long, cython.long]:
     """As browsers do: after any number of either slash, and a user name up to the last `@`."""
     at: cython.long = 0
     while at < min(len(url), len("https:")) and url[at] != ":":
         at += 1
-    at = at + 1 if at < min(len(url), len("https:")) else 0
-    is_web = url[: at - 1].lower() in _SCHEMES if at else url.startswith(("//", "\\\\"))
+    if at < min(len(url), len("https:")):
+        is_web = url.startswith(("http:", "https:")) or url[:at].lower() in _SCHEMES
+        at += 1
+    else:
+        at, is_web = 0, url.startswith(("//", "\\\\"))
     if not is_web:
         return 0, 0
     while at < len(url) and url[at] in "/\\":
@@ -169,17 +175,24 @@ def _find_host(url: str) -> tuple[cython.long, cython.long]:
     end = start
     is_address = start < at and url[start] == "["
     while end < at and (
-        url[end] in "%.-_" or url[end].isalnum() or (is_address and url[end] in ":[]")
+        "a" <= url[end] <= "z"
+        or url[end] in "%.-_"
+        or url[end].isalnum()
+        or (is_address and url[end] in ":[]")
     ):
         end += 1
     return start, end
 
 
 @cython.cfunc
+@cython.wraparound(False)
 def _may_redirect(url: str, at: cython.long) -> cython.bint:
-    while at < len(url) and url[at] not in "%=:":
-        at += 1
-    return at < len(url)
+    """Look for `%2`, `:/` and `=w`."""
+    for index in range(at + 1, len(url)):
+        before, this = url[index - 1], url[index]
+        if before in "%:=" and this in "2/wW":
+            return True
+    return False
 
 
 def _unquote(text: str) -> str:
@@ -192,4 +205,7 @@ def _unquote(text: str) -> str:
 def _plain(host: str) -> str:
     if "%" in host:
         host = "".join(_unquote(host[: 3 * _LONGEST_HOST]).split())
-    return host.lower().strip(".")[-_LONGEST_HOST:]
+    host = host.lower()
+    return (host.strip(".") if host.startswith(".") or host.endswith(".") else host)[
+        -_LONGEST_HOST:
+    ]

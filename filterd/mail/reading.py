@@ -84,7 +84,8 @@ class _Reader:
         text = normalize(text, self.tricks)
         rest = normalize(sample(self.rest, REST), set()) if self.rest else b""
         self.is_gtube |= len(subject) >= len(_GTUBE) and _GTUBE in subject
-        return Excerpt(subject, text, authored, route, lists, self.all_notes(), self.markup, rest)
+        sections = subject, text, authored, route, lists, self.all_notes(), self.markup, rest, b""
+        return tuple.__new__(Excerpt, sections)  # its own constructor is not compiled
 
     @cython.cfunc
     def survey(self, parts: list[Part], are_shown: cython.bint, depth: cython.long) -> None:

@@ -33,13 +33,14 @@ def _is_local(hop: bytes) -> cython.bint:
     The client's HELO name stands in the field too. It can add words and addresses that look local,
     but cannot remove the server's own, so all of them must agree.
     """
-    if hop.startswith((b"by ", b"("), _VALUE):
+    if hop.startswith((b"received: by ", b"received: (")):
         return True
     if _last(b"127.0.0.1", hop, len(hop)) >= 0 or _last(b"::1]", hop, len(hop)) >= 0:
         by = _last(b" by ", hop, len(hop))
         others = client = hop[:by] if by > _VALUE else hop
         for address in _LOOPBACK:
-            others = others.replace(address, b"")
+            if _last(address, others, len(others)) >= 0:
+                others = others.replace(address, b"")
         if len(others) < len(client) and not _ADDRESS.search(others):
             return True
     for protocol in _LOCAL_PROTOCOLS:
@@ -51,6 +52,7 @@ def _is_local(hop: bytes) -> cython.bint:
 @cython.cfunc
 def _without_details(hop: bytes) -> bytes:
     """Leave out time, queue id and recipient: they tell when mail came, not what it is."""
+    byte: cython.p_const_uchar = hop  # `size` is never above its length
     size: cython.long = len(hop)
     while size > _VALUE and hop[size - 1] != ord(";"):
         size -= 1
@@ -63,11 +65,12 @@ def _without_details(hop: bytes) -> bytes:
             while end < size and hop[end] != ord(" "):
                 end += 1
             if end < size:
-                hop = hop[:start] + hop[end:size]
+                hop = byte[:start] + byte[end:size]
+                byte = hop
             size -= end - start
     while size > _VALUE and hop[size - 1] in b" \t\v\f":
         size -= 1
-    return hop[:size]
+    return byte[:size]
 
 
 @cython.cfunc
@@ -76,8 +79,17 @@ def _last(word: bytes, hop: bytes, end: cython.long) -> cython.long:
     """Return where a word last is in the value, before `end`, or -1."""
     byte: cython.p_const_uchar = hop  # the range is clamped so that the whole word fits
     last: cython.long = len(word) - 1
-    second, final = word[1], word[last]
-    for at in range(min(end, len(hop)) - len(word), _VALUE - 1, -1):
-        if (byte[at + 1] == second) & (byte[at + last] == final) and hop.startswith(word, at):
+    one: cython.char = word[0]
+    two: cython.char = word[1]
+    final: cython.char = word[last]
+    stop = min(end, len(hop)) - last
+    is_near: cython.char = 0
+    for at in range(_VALUE, stop):  # with no way out, the compiler tests 16 places at a time
+        a: cython.char = byte[at]
+        b: cython.char = byte[at + 1]
+        c: cython.char = byte[at + last]
+        is_near |= (a == one) & (b == two) & (c == final)
+    for at in range(stop - 1 if is_near else 0, _VALUE - 1, -1):
+        if byte[at + 1] == word[1] and byte[at] == word[0] and byte[at : at + last + 1] == word:
             return at
     return -1

@@ -16,12 +16,13 @@ _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_DIGITS))
 _PADDED_SOFT_BREAK = rb"=[ \t]++\r?\n"
 _NOT_ASCII = rb"[\x1b\x80-\xff]"
 _ESCAPE = 0x1B  # with which ISO 2022 switches charsets
+_UTF8 = webencodings.UTF8
 _DETECTION_SAMPLE = 500
 _DETECTION_COST = 700
 
 # Labels that mail readers know, and that the web's table lacks or reads as one error.
 _MAIL_ONLY = {
-    label: webencodings.Encoding(label, codecs.lookup(codec))
+    label: codec
     for codec, labels in {
         "iso2022_kr": "iso-2022-kr csiso2022kr",
         "iso2022_jp_2": "iso-2022-jp-2",
@@ -44,7 +45,7 @@ _ASCII_LABELS = ("us-ascii", "ascii", "ansi_x3.4-1968")
 
 def decode(data: bytes, charset: str = "") -> str:
     """Decode as browsers do, by a byte-order mark, else the WHATWG table of labels, else UTF-8."""
-    text: str = webencodings.decode(data, _encoding(charset) or webencodings.UTF8)[0]
+    text: str = webencodings.decode(data, _encoding(charset) or _UTF8)[0]
     return text
 
 
@@ -57,7 +58,9 @@ def _encoding(charset: str) -> object:
     label = charset.strip().lower()
     if label in _ASCII_LABELS or not label.isascii():
         return None
-    return _MAIL_ONLY.get(label) or webencodings.lookup(label)
+    if label in _MAIL_ONLY:
+        return webencodings.Encoding(label, codecs.lookup(_MAIL_ONLY[label]))
+    return webencodings.lookup(label)
 
 
 @lru_cache(maxsize=256)
@@ -72,8 +75,8 @@ def to_utf8(data: bytes, charset: str, budget: Budget) -> bytes:
     if is_ascii and _ESCAPE not in data and _extends_ascii(charset):
         return data
     encoding = _encoding(charset)
-    if not is_ascii and (encoding is None or encoding is webencodings.UTF8) and _is_utf8(data):
-        return data.removeprefix(codecs.BOM_UTF8)
+    if not is_ascii and (encoding is None or encoding is _UTF8) and _is_utf8(data):
+        return data[3:] if data.startswith(b"\xef\xbb\xbf") else data
     if encoding is None:
         charset = _detect(data) if budget.spend(_DETECTION_COST) else ""
     return decode(data, charset).encode("utf-8", "replace")  # UTF-7 can hold half a character
@@ -124,7 +127,7 @@ def decode_words(value: str, budget: Budget, charset: str = "") -> str:
     if not value.isascii():
         raw = value.encode("utf-8", "surrogateescape")
         if not _is_utf8(raw):  # which RFC 6532 allows
-            is_utf8 = _encoding(charset) is webencodings.UTF8
+            is_utf8 = _encoding(charset) is _UTF8
             value = to_utf8(raw, "" if is_utf8 else charset, budget).decode()
     if "=?" not in value:
         return value

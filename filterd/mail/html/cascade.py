@@ -14,7 +14,7 @@ import cython
 
 from filterd.mail.budget import Budget
 from filterd.mail.html import layout
-from filterd.mail.html.entities import decode_entities
+from filterd.mail.html.entities import FREE_ENTITIES, Entities
 from filterd.mail.html.properties import LINK_COLOR, Properties
 from filterd.mail.html.selectors import Matcher, Rule
 from filterd.mail.html.tags import key_of
@@ -32,7 +32,6 @@ _DEEPEST_RULE = 4
 _FONT_SIZES = (10.0, 10.0, 13.0, 16.0, 18.0, 24.0, 32.0, 48.0)
 _WITH_BACKGROUND = frozenset("body table tbody thead tfoot tr td th marquee".split())
 _NOTHING: tuple[Properties, Properties, Bill] = {}, {}, []
-_MOST_ENTITIES = 20  # more are charged for
 
 
 @cython.final
@@ -43,7 +42,7 @@ class Cascade:
     document: Document
     blocks: dict[str, tuple[Properties, Properties, Bill]]  # normal and important
     declarations: dict[str, tuple[Properties, bool, int]]  # with its cost
-    paid: dict[object, bool]  # each thing is charged once a page
+    paid: dict[object, Any]  # each thing is charged once a page
     bill: list[tuple[object, int]]  # for the work at hand
     contents = cython.declare(list[str], visibility="readonly")  # text that styles put in the page
     matcher: Matcher | None = cython.declare(object, visibility="readonly")  # type: ignore[assignment]
@@ -63,7 +62,7 @@ class Cascade:
         """Also return the bill by which another page may use the same properties, if it may."""
         self.bill, is_repeatable = [], True
         inline = _NOTHING
-        found: Properties = {}
+        found: dict[str, Any] = {}
         if len(attributes) > ("style" in attributes):
             found = self.presentation(
                 name, {key: x.decode("utf-8") for key, x in attributes.items()}
@@ -71,8 +70,8 @@ class Cascade:
         if "style" in attributes:
             source = attributes["style"]
             if ord("&") in source:
-                is_repeatable &= source.count(b"&") <= _MOST_ENTITIES
-                source = decode_entities(source, self.budget, None, True)
+                is_repeatable &= source.count(b"&") <= FREE_ENTITIES
+                source = Entities(self.budget).in_attribute(source)
             inline = self.block(source.decode("utf-8"))
             is_repeatable &= not self.contents or b"content" not in source.lower()
         for rule in matched:
@@ -83,18 +82,19 @@ class Cascade:
         found.update(inline[1])
         return found, self.bill if is_repeatable and self.budget.left >= 0 else None
 
-    def pay_again(self, bill: Bill) -> bool:
+    def pay_again(self, bill: list[tuple[object, int]]) -> bool:
         """Charge as if the work were done anew, so that no result depends on what is cached."""
-        is_paid = True
+        is_paid: cython.bint = True
         for item, cost in bill:
             is_paid &= self.pay(item, cost)
         return is_paid
 
     @cython.cfunc
-    def pay(self, item: object, cost: int) -> bool:
-        if item not in self.paid:
-            self.paid[item] = self.budget.spend(cost)
-        return self.paid[item]
+    def pay(self, item: object, cost: int) -> cython.bint:
+        is_paid: Any = self.paid.get(item)
+        if is_paid is None:
+            is_paid = self.paid[item] = self.budget.spend(cost)
+        return is_paid is True
 
     @cython.cfunc
     def charge(self, item: object, cost: int) -> cython.bint:
@@ -118,7 +118,7 @@ class Cascade:
     @cython.cfunc
     def presentation(self, name: str, attributes: dict[str, str]) -> Properties:
         """Return the styles that HTML's own attributes stand for."""
-        found: Properties = {}
+        found: dict[str, Any] = {}
         if "hidden" in attributes or "popover" in attributes:
             found["display"] = "none"
         if "dir" in attributes:
@@ -142,7 +142,7 @@ class Cascade:
         return found
 
     @cython.cfunc
-    def set_color(self, found: Properties, name: str, value: str) -> None:
+    def set_color(self, found: dict[str, Any], name: str, value: str) -> None:
         if not value:
             return
         key = f"{name}={value[:128]}"
@@ -190,8 +190,8 @@ class Cascade:
         if source in self.blocks:
             self.bill += self.blocks[source][2]
             return self.blocks[source]
-        normal: Properties = {}
-        important: Properties = {}
+        normal: dict[str, Any] = {}
+        important: dict[str, Any] = {}
         at: cython.long = 0
         count: cython.long = 0
         billed = len(self.bill)
@@ -214,7 +214,7 @@ class Cascade:
             self.charge(source, self.declarations[source][2])
             return self.declarations[source]
         name = source.partition(":")[0].rstrip().lower()
-        properties: Properties = {}
+        properties: dict[str, Any] = {}
         is_important, cost = False, 0
         if name == "content":
             self.contents.append(source.partition(":")[2])

@@ -1,8 +1,10 @@
 """The browser's own style sheet (HTML standard, section 15), where it bears on what is shown."""
 
+from typing import Any
+
 import cython  # noqa: F401
 
-from filterd.mail.html.properties import BODY_COLOR, INHERIT, LINK_COLOR, UNKNOWN, Properties
+from filterd.mail.html.properties import BODY_COLOR, INHERIT, LINK_COLOR, UNKNOWN
 
 _DISPLAYS = {
     name: display
@@ -27,7 +29,7 @@ NAMES = (*_DISPLAYS, *_NEVER_SHOWN, *_SVG_TEXT, "a", "bdo", "svg")
 
 
 def add_defaults(
-    properties: Properties,
+    properties: dict[str, Any],
     name: str,
     has_href: bool,
     is_open: bool,
@@ -56,7 +58,7 @@ def add_defaults(
         properties.setdefault("color", UNKNOWN)
 
 
-def display_of(name: str, properties: Properties) -> str:
+def display_of(name: str, properties: dict[str, Any]) -> str:
     if name in _NEVER_SHOWN:
         return "none"
     display: str = _DISPLAYS.get(name, "inline")

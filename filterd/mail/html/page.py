@@ -12,8 +12,7 @@ from filterd.mail.budget import Budget
 from filterd.mail.clean import GAP_LINES
 from filterd.mail.html import defaults, layout
 from filterd.mail.html.cascade import Bill, Cascade
-from filterd.mail.html.entities import decode_entities
-from filterd.mail.html.properties import Properties
+from filterd.mail.html.entities import Entities
 from filterd.mail.html.selectors import Rule
 from filterd.mail.html.style import Declared, Style
 from filterd.mail.html.tags import Scanner, key_of
@@ -99,13 +98,15 @@ def read_page(html: bytes, budget: Budget) -> Page:
         tricks.add("comment-in-word")
     walk.show(b" ")
     if leftover := scanner.remaining_text():
-        walk.show(decode_entities(leftover, budget, tricks))
+        walk.show(walk.entities.in_text(leftover, 0, len(leftover)))
+    if walk.entities.hides_letter:
+        tricks.add("encoded-letter")
     hidden = [b"".join(pieces) for pieces in walk.hidden]
     # Some mail readers show these, and others do not.
     others = [*scanner.for_outlook, b" ".join(walk.labels), *map(str.encode, walk.cascade.contents)]
-    hidden += [decode_entities(text, budget, None) for text in others if text]
+    hidden += [walk.entities.in_aside(text) for text in others if text]
     shown: cython.p_uchar = walk.shown  # it has at least `size` bytes
-    text = bytes(shown[: walk.size])
+    text = cython.cast(bytes, shown[: walk.size])
     return Page(text, hidden, walk.links, walk.images, scanner.markup(), frozenset(tricks))
 
 
@@ -131,7 +132,7 @@ class _Look:
 
 
 # Mail repeats its tags, so their looks are remembered from page to page, by a hash.
-_LOOKS = cython.declare(list[_Look | None], [None] * 2048)
+_LOOKS = cython.declare(list[_Look | None], [None] * 4096)
 
 
 @cython.final
@@ -156,7 +157,7 @@ class _Walk:
     html: bytes
     scanner: Scanner
     nodes = cython.declare(cython.longlong[::1])
-    budget: Budget
+    entities: Entities
     cascade: Cascade
     matching: Any  # returns the rules for an element, if the page has any
     is_quirky: cython.bint
@@ -177,7 +178,7 @@ class _Walk:
 
     def __init__(self, document: Document, budget: Budget) -> None:
         self.html, self.scanner, self.nodes = document.html, document.scanner, document.table
-        self.budget, self.is_quirky, self.ruled = budget, document.is_quirky, {}
+        self.entities, self.is_quirky, self.ruled = Entities(budget), document.is_quirky, {}
         self.cascade = Cascade(document, budget)
         self.matching = self.cascade.matcher and self.cascade.matcher.matching
         self.boxes, self.scopes = [None] * 256, 0
@@ -222,7 +223,7 @@ class _Walk:
         context: cython.long = self.nodes[element + _FLAGS] & _HAS_HREF != 0
         context += 2 * outer.in_svg + 4 * self.is_quirky
         mixed = _mixed(html, start, end, ((key ^ key >> 27) & 0xFFFFFFF) + context)
-        rules: list[Rule] = _NO_RULES if self.matching is None else self.matching(element)
+        rules: list[Rule] = (self.matching is not None and self.matching(element)) or _NO_RULES
         if end < 0:
             return self.lay_out(self.new_look(element, context, rules), outer)
         look: _Look | None
@@ -231,7 +232,7 @@ class _Walk:
             if (look := self.ruled.get(source)) is None:
                 look = self.ruled[source] = self.new_look(element, context, rules)
         else:
-            look = _LOOKS[mixed & 2047]
+            look = _LOOKS[mixed & 4095]
             if (
                 look is None
                 or look.key != key
@@ -240,7 +241,7 @@ class _Walk:
             ):
                 look = self.new_look(element, context, rules)
                 if look.bill is not None and end - start <= _LONGEST_REMEMBERED:
-                    _LOOKS[mixed & 2047] = look
+                    _LOOKS[mixed & 4095] = look
         place = (mixed + 37 * outer.scope) & 255
         box = self.boxes[place]
         if box is None or box.look is not look or box.outer_scope != outer.scope:
@@ -257,7 +258,7 @@ class _Walk:
         look.styling = _slice(self.html, start, min(end, start + _LONGEST_REMEMBERED))
         name: str = _NAMES.get(look.key, "")
         attributes: dict[str, bytes] = {}
-        properties: Properties = {}
+        properties: dict[str, Any] = {}
         if end or rules:
             attributes = self.scanner.styling(
                 self.nodes[element + _START], self.nodes[element + _END]
@@ -307,9 +308,9 @@ class _Walk:
         if flags & _IS_BLANK and not box.traits & _KEEPS_LINES:
             text, start, end = b" ", 0, 1
         elif flags & _HAS_ENTITY:
-            text = decode_entities(_slice(text, start, end), self.budget, self.tricks)
+            text = self.entities.in_text(text, start, end)
             start, end = 0, len(text)
-            is_blank = not end or (not 32 < text[0] < 128 and text.decode("utf-8").isspace())
+            is_blank = _is_space(text)
         if box.traits & _IS_SHOWN:
             self.show_part(text, start, end, box.traits & _KEEPS_LINES != 0)
             self.line_has_text |= not flags & _IS_BLANK
@@ -397,28 +398,41 @@ class _Walk:
             text = shown[first:last].decode("utf-8", "ignore")[:_LONGEST_LINK_TEXT].strip()
             if not text and not box.traits & _IS_SHOWN and self.is_hiding:
                 return
-        found.append(Link(_as_browsers_read(url, self.budget), text))
+        found.append(Link(_as_browsers_read(url, self.entities), text))
 
 
 @cython.cfunc
-def _as_browsers_read(url: bytes, budget: Budget) -> str:
+def _as_browsers_read(url: bytes, entities: Entities) -> str:
     if len(url) > _LONGEST_LINK:
         url = cut(url, LONGEST_LINK)
+    is_odd: cython.char = 0
     for byte in url:
-        if byte in b"& \n\r\t":
-            text: str = decode_entities(url, budget, None, True).decode()
-            return text.strip().replace("\n", "").replace("\r", "").replace("\t", "")
+        is_odd |= (byte == ord("&")) | (byte <= ord(" "))
+    if is_odd:
+        text: str = entities.in_attribute(url).decode("utf-8")
+        return text.strip().replace("\n", "").replace("\r", "").replace("\t", "")
     return url.decode("utf-8")
 
 
 @cython.cfunc
 @cython.wraparound(False)
+def _is_space(text: bytes) -> cython.bint:
+    """Say whether there is nothing but white space. Mostly that is `&nbsp;`."""
+    at: cython.long = 0
+    while at < len(text) and (text[at] in b" \n" or (text[at] == 0xC2 and text[at + 1] == 0xA0)):
+        at += 1 + (text[at] == 0xC2)
+    return at == len(text) or (not 32 < text[at] < 128 and text.decode("utf-8").isspace())
+
+
+@cython.cfunc
 def _mixed(html: bytes, start: cython.long, end: cython.long, mixed: cython.long) -> cython.long:
-    """Return a hash of html[start:end] and a number. Of a long stretch, it takes in a sample."""
-    step: cython.long = 1 + ((end - start) >> 6)
-    while start < end:
-        mixed, start = (mixed * 33 + html[start]) & 0xFFFFFFF, start + step
-    return mixed * 40503 >> 13
+    """Return a hash of a number and of html[start:end], or as much of that as is remembered."""
+    byte: cython.p_const_uchar = html  # the range is clamped to it
+    total: cython.long = 0
+    for at in range(max(start, 0), min(end, start + _LONGEST_REMEMBERED, len(html))):
+        total += byte[at]
+        mixed += total
+    return ((mixed + 8191 * total) & 0xFFFFFFF) * 40503 >> 13
 
 
 @cython.cfunc

@@ -56,13 +56,14 @@ class Matcher:
     by_class: dict[bytes, list[Rule]]
     by_name: dict[object, list[Rule]]
     universal: list[Rule]
+    matched: list[Rule]
     known_classes: dict[object, list[bytes]]
 
     def __init__(self, document: Document, budget: Budget) -> None:
         self.scanner, self.nodes = document.scanner, document.table
         self.is_quirky, self.budget, self.steps_left, self.count = document.is_quirky, budget, 0, 0
         self.by_id, self.by_class, self.by_name, self.universal = {}, {}, {}, []
-        self.known_classes = {}
+        self.known_classes, self.matched = {}, []
 
     def add(self, selectors: str, normal: object, important: object) -> None:
         selector: Selector
@@ -78,26 +79,25 @@ class Matcher:
             else:
                 self.universal.append(rule)
 
-    def matching(self, element: cython.long) -> list[Rule]:
-        """Return the rules that match, the strongest last. Its ancestors must have had a turn."""
-        matched: list[Rule] = []
-        self.try_rules(self.universal, element, matched)
+    def matching(self, element: cython.long) -> list[Rule] | None:
+        """Return any rules that match, the strongest last. Its ancestors must have had a turn."""
+        self.try_rules(self.universal, element)
         if self.by_name:
-            self.try_rules(self.by_name.get(self.nodes[element + _NAME]), element, matched)
+            self.try_rules(self.by_name.get(self.nodes[element + _NAME]), element)
         if self.nodes[element + _FLAGS] & _HAS_CLASS_OR_ID:
             if self.by_id:
-                self.try_rules(self.by_id.get(self.value(element, _ID).lower()), element, matched)
+                self.try_rules(self.by_id.get(self.value(element, _ID).lower()), element)
             if self.by_class:
                 for name in self.value(element, _CLASS).lower().split():
-                    self.try_rules(self.by_class.get(name), element, matched)
-        if len(matched) > 1:
-            matched.sort()
-        return matched if self.steps_left > 0 else []
+                    self.try_rules(self.by_class.get(name), element)
+        if not self.matched:
+            return None
+        matched, self.matched = self.matched, []
+        matched.sort()
+        return matched if self.steps_left > 0 else None
 
     @cython.cfunc
-    def try_rules(
-        self, rules: list[Rule] | None, element: cython.long, matched: list[Rule]
-    ) -> None:
+    def try_rules(self, rules: list[Rule] | None, element: cython.long) -> None:
         if not rules:
             return
         for rule in rules:
@@ -108,7 +108,7 @@ class Matcher:
                 self.steps_left += 1000
             if self.matches(rule[2], element):
                 self.steps_left -= 3
-                matched.append(rule)
+                self.matched.append(rule)
 
     @cython.cfunc
     def matches(self, selector: Selector, element: cython.long) -> cython.bint:

@@ -14,7 +14,6 @@ from filterd.mail.html.properties import (
     UNKNOWN,
     VIEWPORT,
     Color,
-    Properties,
 )
 
 # Pixels.
@@ -67,7 +66,7 @@ class Declared:
     above: list[object]
     below: list[object]
 
-    def __init__(self, properties: Properties, display: str) -> None:
+    def __init__(self, properties: dict[str, Any], display: str) -> None:
         self.properties, self.display, self.is_none = properties, display, display == "none"
         self.font_size = properties.get("font-size", INHERIT)
         self.color = properties.get("color", INHERIT)
@@ -182,7 +181,7 @@ class Style:
             self.background = UNKNOWN
 
     @cython.cfunc
-    def set_effects(self, properties: Properties, display: str) -> None:
+    def set_effects(self, properties: dict[str, Any], display: str) -> None:
         is_animated = properties.get("animation") is True  # which may fade it in
         for name, value in properties.items():
             if value is INHERIT or (is_animated and name in ("opacity", "visibility")):
@@ -210,7 +209,7 @@ class Style:
         self.body_color = properties.get(BODY_COLOR, self.body_color)
 
     @cython.cfunc
-    def is_clipped(self, properties: Properties, display: str) -> cython.bint:
+    def is_clipped(self, properties: dict[str, Any], display: str) -> cython.bint:
         if properties.get("clip-path") is True:
             return True
         if properties.get("clip") is True and properties.get("position") == "absolute":
@@ -226,7 +225,7 @@ class Style:
         )
 
     @cython.cfunc
-    def extent(self, properties: Properties, name: str, end: str) -> cython.double:
+    def extent(self, properties: dict[str, Any], name: str, end: str) -> cython.double:
         """Return the height or width of the box that content is clipped to."""
         whole: cython.double = VIEWPORT[0]
         size = self.pixels(properties.get(name), whole, _AUTO)
@@ -236,7 +235,7 @@ class Style:
         return size + self.pixels(properties.get(f"padding-{end}"), whole, 0)
 
     @cython.cfunc
-    def is_moved_away(self, properties: Properties, display: str) -> cython.bint:
+    def is_moved_away(self, properties: dict[str, Any], display: str) -> cython.bint:
         whole: cython.double = VIEWPORT[0]
         left = self.pixels(properties.get("margin-left"), whole, 0)
         top = self.pixels(properties.get("margin-top"), whole, 0)

@@ -95,6 +95,8 @@ _LONGEST_UNUSED = cython.declare(cython.long, 30)
 _SVG = cython.declare(cython.long, key_of("svg"))
 _PLAINTEXT = cython.declare(cython.long, key_of("plaintext"))
 _HREF = cython.declare(cython.long, key_of("href"))
+_IMG = cython.declare(cython.long, key_of("img"))
+_HEIGHT = cython.declare(cython.long, key_of("height"))
 _CLASS_OR_ID = cython.declare(cython.long, flag("class id"))
 _LABEL = cython.declare(cython.long, flag("alt value"))
 
@@ -169,16 +171,27 @@ class Scanner:
             if opening == len(html):
                 self.at = opening
             elif _is_letter(html, opening + 1 + (html[opening + 1] == ord("/"))):
-                self.at = self.tag_end(_name_end(html, opening + 2), False) + 1
+                self.at = self.tag_end(_name_end(html, opening + 2), 0) + 1
             else:
                 self.at = _comment_end(html, opening)
             if start >> 16 != self.at >> 16:
                 let_others_run()
         return b" ".join(pieces)
 
+    def count_tags(self) -> cython.long:
+        """Return a number that is not too low."""
+        byte: cython.p_const_uchar = self.html  # read up to its length
+        count: cython.long = 0
+        for start in range(0, len(self.html), 112):
+            few: cython.char = 0  # small, so that the compiler adds 16 at a time
+            for at in range(start, min(start + 112, len(self.html))):
+                few += byte[at] == ord("<")
+            count += few
+        return count
+
     def markup(self) -> bytes:
         sources: cython.p_uchar = self.sources  # so much of it has been written
-        return bytes(sources[: self.sources_size])
+        return cython.cast(bytes, sources[: self.sources_size])
 
     def attribute(
         self, start: cython.long, end: cython.long, key: cython.long, most: cython.long = 1 << 30
@@ -269,11 +282,11 @@ class Scanner:
         is_end: cython.bint = html[opening + 1] == ord("/")
         name_end = _name_end(html, opening + 2)
         first = self.attributes_size
-        end = self.tag_end(name_end, not is_end)
+        name = _key(html, opening + 1 + is_end, name_end)
+        end = self.tag_end(name_end, 0 if is_end else name)
         self.at = end + 1
         if end == len(html):
             return
-        name = _key(html, opening + 1 + is_end, name_end)
         closes_itself: cython.bint = html[end - 1] == ord("/")
         flags = _KNOWN[_place(name) + 1] | self.marks | _CLOSES_ITSELF * closes_itself
         self.add(name, flags | _IS_END * is_end, first, self.attributes_size)
@@ -299,7 +312,7 @@ class Scanner:
             and _key(html, end + 2, end + 2 + size) == name
         ):
             end = _next_markup(html, end + 1)
-        self.at = self.tag_end(end + 2 + size, False) + 1 if end < len(html) else end
+        self.at = self.tag_end(end + 2 + size, 0) + 1 if end < len(html) else end
         self.add_text(start, end)
         self.add(name, _KNOWN[_place(name) + 1] | _IS_END, 0, 0)
 
@@ -320,8 +333,11 @@ class Scanner:
         self.sources_size, self.sources_length = size, length
 
     @cython.cfunc
-    def tag_end(self, at: cython.long, keeps_attributes: cython.bint) -> cython.long:
-        """Go on after a tag's name, and return where its `>` is, or the end of the page."""
+    def tag_end(self, at: cython.long, name: cython.long) -> cython.long:
+        """Go on after a tag's name, and return where its `>` is, or the end of the page.
+
+        Its attributes are kept if the key of the name is given.
+        """
         html = self.html
         size = len(html)
         first = self.attributes_size
@@ -345,9 +361,9 @@ class Scanner:
                     while at < size and html[at] not in b" \t\n\r\f>":
                         at += 1
                     end = at
-            if keeps_attributes and self.add_attribute(
-                first, _key(html, start, name_end), value, end
-            ):
+            key = _key(html, start, name_end) if name else 0
+            is_styling: cython.bint = key != 0 and self.add_attribute(first, key, value, end)
+            if is_styling and (name != _IMG or key != _HEIGHT):  # which would make each one differ
                 self.styling_start, self.styling_end = self.styling_start or start, at
 
     @cython.cfunc
@@ -387,7 +403,8 @@ def _comment_end(html: bytes, opening: cython.long) -> cython.long:
     end = _next(html, opening, ord(">"))
     if _slice(html, opening, opening + len("<!--")) == b"<!--":
         while end < len(html):
-            dash = end - 1 - (end >= opening + len("<!----!") and html[end - 1] == ord("!"))
+            has_mark: cython.bint = end >= opening + len("<!----!") and html[end - 1] == ord("!")
+            dash = end - 1 - has_mark
             if html[dash] == html[dash - 1] == ord("-"):
                 break
             end = _next(html, end + 1, ord(">"))

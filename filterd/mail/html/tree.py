@@ -124,7 +124,9 @@ class Document:
 
     def __init__(self, html: bytes, budget: Budget) -> None:
         self.html, self.scanner, self.sheets, self.is_quirky = html, Scanner(html), [], True
-        self.table = self.nodes = zeros(_NODE_WIDTH * min(16 + len(html) // 24, 8000))
+        self.table = self.nodes = zeros(
+            _NODE_WIDTH * min(8 + self.scanner.count_tags() * 3 // 2, 20_000)
+        )
         self.stack = zeros(_DEEPEST + 1)
         self.formatting = zeros(64)
         self.size, self.depth, self.formatted, self.steps = _NODE_WIDTH, 0, 0, 0
