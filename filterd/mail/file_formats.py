@@ -3,16 +3,16 @@
 Patterns that most commands never need are compiled at their first use, for a quick start.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-import cython  # noqa: F401
+import cython
 
 from filterd.errors import InputError
 from filterd.mail.budget import Budget
+from filterd.mail.find import find
 from filterd.mail.junk_names import is_junk_name
 from filterd.mail.scan import WINDOW, Data
 from filterd.mail.text import decode, decode_words
@@ -24,7 +24,7 @@ _SEPARATOR = (
     rb"From (?:[^\n]{0,300}\d:\d\d[^\n]{0,60}|\S{0,300} ?\r?)\n"
     rb"(?=(?:>*From [^\n]{0,400}\n){0,5}[!-9;-~]{1,200}:)"
 )
-_LEAD_IN = re.compile(rb"(?:\xef\xbb\xbf)?(?:[\r\n]{1,20}(?=From |[A-Z][\w-]{1,60}: ))?")
+_LEAD_IN = rb"(?:\xef\xbb\xbf)?(?:[\r\n]{1,20}(?=From |[A-Z][\w-]{1,60}: ))?"
 _HEADER_LINES = rb"(?:(?:>*From |%b|[ \t]).*\n)*+" % _FIELD
 _OLD_SEPARATORS = rb"(?m)^(?:>*From (?![ \t]*:).*\n)+(?=%b)" % _FIELD
 # Other text can start with a word and a colon too, so a header needs one of these fields.
@@ -46,17 +46,19 @@ class Emlx(NamedTuple):
 
 def as_mail(data: Data) -> tuple[Data, int]:
     """Return a file's content in the form of mail, and where its first line starts."""
-    start = data[:4096]
+    start: bytes = data[:4096]
     if start.startswith(_PACKED_STARTS):
         kind = next(kind for magic, kind in _PACKED.items() if start.startswith(magic))
         raise InputError(f"this is a {kind} file, not mail; unpack it first")
     if start.startswith(_OUTLOOK):
         raise InputError("this is an Outlook file; export the mail as .eml or mbox")
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
         data = decode(data[:]).encode()
-    elif start.find(b"\n") < 0 <= start.find(b"\r"):
+    elif ord("\n") not in start and ord("\r") in start:
         data = data[:].replace(b"\r", b"\n")
-    lead_in = _LEAD_IN.match(data)
+    elif not start.startswith((b"\xef", b"\r", b"\n")):
+        return data, 0
+    lead_in = _pattern(_LEAD_IN).match(data)
     return data, lead_in.end() if lead_in else 0
 
 
@@ -64,9 +66,10 @@ def has_header(data: Data) -> bool:
     return bool(_pattern(_MAIL_HEADER).match(data, 0, WINDOW))
 
 
+@cython.ccall
 def without_old_separators(message: Data) -> Data:
     """Drop the `>From ` lines in a header, at the first of which a reader would end it."""
-    if message.find(b">From ", 0, 4096) < 0:
+    if find(b">From ", message, 0, 4096) < 0:
         return message
     header = _pattern(_HEADER_LINES).match(message, 0, WINDOW)
     end = header.end() if header else 0
@@ -81,11 +84,11 @@ def split_mbox(data: Data, start: int) -> Iterator[tuple[Data, bool]]:
     """Yield each message of the mbox that begins at `start`, and whether more follow."""
     start, separators = data.find(b"\n", start) + 1, _pattern(b"\n" + _SEPARATOR)
     while start < len(data):
-        first = data.find(b"\nFrom", start)  # much faster than the pattern gets there
+        first = find(b"\nFrom", data, start)  # much faster than the pattern gets there
         separator = separators.search(data, first) if first >= 0 else None
         message: Data = data[start : separator.start() + 1 if separator else len(data)]
         start = separator.end() if separator else len(data)
-        if message.find(b">From") >= 0:
+        if find(b">From", message) >= 0:
             message = re.sub(rb"\n>(>*From )", rb"\n\1", without_old_separators(message))
         yield message, bool(separator)
 

@@ -10,19 +10,19 @@ from filterd.mail.text import decode_words, printable
 
 _LONGEST_FIELD = 16_000
 # Controls, line ends, stray bytes, and the overrides that make `gpj.exe` read as `exe.jpg`.
-_ESCAPED = re.compile("[\0-\x1f\x7f-\x9f\u2028\u2029\u202d\u202e\ud800-\udfff]")
+_ESCAPED = "[\0-\x1f\x7f-\x9f\u2028\u2029\u202d\u202e\ud800-\udfff]"
 # These can put the words of a file name in another order, and draw nothing themselves.
-_EMBEDDINGS = re.compile("[\u202a-\u202c\u2066-\u2069]")
+_EMBEDDINGS = "[\u202a-\u202c\u2066-\u2069]"
 # Normalizing takes time quadratic in a run of combining marks, so it gets a piece at a time.
-_PIECE = re.compile(r".{1,1000}\S{0,100}", re.DOTALL)
+_PIECE = r"(?s).{1,1000}\S{0,100}"
 
 
 def legible(text: str) -> str:
     """As `printable`, but keep the spaces and joiners that scripts and emoji are written with."""
     if text.isprintable():
         return text
-    text = _EMBEDDINGS.sub("", text).replace("\t", " ")
-    return _ESCAPED.sub(lambda found: printable(found[0]), text)
+    text = re.sub(_EMBEDDINGS, "", text).replace("\t", " ")
+    return re.sub(_ESCAPED, lambda found: printable(found[0]), text)
 
 
 def legible_value(value: str, header: Header, budget: Budget) -> str:
@@ -36,5 +36,5 @@ def folded(text: str) -> str:
     if not text.isascii():
         if not text.isprintable():
             text = "".join([c for c in text if unicodedata.category(c) != "Cf"])
-        text = "".join([unicodedata.normalize("NFKC", piece) for piece in _PIECE.findall(text)])
+        text = "".join([unicodedata.normalize("NFKC", piece) for piece in re.findall(_PIECE, text)])
     return printable(" ".join(text.casefold().split()))

@@ -4,18 +4,19 @@ import io
 import mmap
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
-import cython  # noqa: F401
+import cython
 
 from filterd.errors import InputError
 from filterd.mail import file_formats
 from filterd.mail.junk_names import is_junk_name
 from filterd.mail.scan import Data
 
+_FIRST_READ = 64 * 1024
 _MAP_ABOVE = 4 * 1024 * 1024
 # The indexes and settings that mail programs keep beside the mail, by their lower-case names.
 _NOT_MAIL = frozenset(
@@ -24,6 +25,9 @@ _NOT_MAIL = frozenset(
 )
 _NOT_MAIL_STARTS = (".", "dovecot.", "dovecot-", "courier", "cyrus.")
 _NOT_MAIL_ENDS = (".msf", ".dat", ".lock", ".plist", ".emlxpart", ".mozmsgs")
+_NO_HEADER = (
+    "not mail, since it starts with no header; to learn bare text, pass it on standard input as -"
+)
 
 
 class Message(NamedTuple):
@@ -31,16 +35,28 @@ class Message(NamedTuple):
     data: Data
 
 
-@dataclass
+@cython.final
+@cython.cclass
 class Reader:
     """Goes on past what it cannot read or leaves out, and tells `problem` or `notice`."""
 
     problem: Callable[[str], None]
     notice: Callable[[str], None]
-    without_junk: bool = False
-    named: Collection[str] = ()  # all paths of the command, which need no notice if left out here
-    needs_header: bool = False  # of a file; standard input may always be bare text
-    _marked_junk: int = field(default=0, init=False)
+    without_junk: cython.bint
+    named: Collection[str]  # all paths of the command, which need no notice if left out here
+    needs_header: cython.bint  # of a file; standard input may always be bare text
+    _marked_junk: int
+
+    def __init__(
+        self,
+        problem: Callable[[str], None],
+        notice: Callable[[str], None],
+        without_junk: bool = False,
+        named: Collection[str] = (),
+        needs_header: bool = False,
+    ) -> None:
+        self.problem, self.notice, self.without_junk = problem, notice, without_junk
+        self.named, self.needs_header, self._marked_junk = named, needs_header, 0
 
     def read(self, path: str) -> Iterator[Message]:
         self._marked_junk = 0
@@ -59,49 +75,53 @@ class Reader:
                 " that Gmail or Apple Mail marks as spam or trash"
             )
 
-    def read_file(
-        self, path: str, *, may_be_mbox: bool, in_folder: bool = False
-    ) -> Iterator[Message]:
+    def read_file(self, path: str, *, may_be_mbox: bool) -> Iterable[Message]:
+        return self._read_file(path, may_be_mbox, False, False)
+
+    def read_data(self, path: str, data: Data, *, may_be_mbox: bool) -> Iterable[Message]:
+        return self._read_data(path, data, may_be_mbox, False)
+
+    @cython.cfunc
+    def _read_file(
+        self, path: str, may_be_mbox: cython.bint, in_folder: cython.bint, is_regular: cython.bint
+    ) -> Iterable[Message]:
         try:
-            data = sys.stdin.buffer.read() if path == "-" else _contents(path)
+            data = sys.stdin.buffer.read() if path == "-" else _contents(path, is_regular)
         except OSError as error:
             self.problem(f"{path}: {error.strerror}")
-            return
-        yield from self.read_data(path, data, may_be_mbox=may_be_mbox, in_folder=in_folder)
+            return ()
+        return self._read_data(path, data, may_be_mbox, in_folder)
 
-    def read_data(
-        self, path: str, data: Data, *, may_be_mbox: bool, in_folder: bool = False
-    ) -> Iterator[Message]:
+    @cython.cfunc
+    def _read_data(
+        self, path: str, data: Data, may_be_mbox: cython.bint, in_folder: cython.bint
+    ) -> Iterable[Message]:
         """An .emlx file's flags count only `in_folder`: one that is named may be a correction."""
+        start: cython.long
         try:
             data, start = file_formats.as_mail(data)
         except InputError as error:
             self.problem(f"{path}: {error}")
-            return
-        if may_be_mbox and file_formats.is_mbox(data, start):
-            yield from self._read_mbox(path, data, start)
-            return
-        if data[start : start + 1].isdigit() and (emlx := file_formats.read_emlx(data, start)):
+            return ()
+        first: cython.long = data[start] if start < len(data) else 0
+        if may_be_mbox and first == ord("F") and file_formats.is_mbox(data, start):
+            return self._read_mbox(path, data, start)
+        if ord("0") <= first <= ord("9") and (emlx := file_formats.read_emlx(data, start)):
             if in_folder and emlx.is_deleted:
-                return
+                return ()
             if in_folder and emlx.is_junk and self.without_junk:
                 self._marked_junk += 1
-                return
+                return ()
             data, start = emlx.message, 0
         data = file_formats.without_old_separators(data[start:] if start else data)
-        if path == "-" and not file_formats.has_header(data):
+        if (path == "-" or self.needs_header) and not file_formats.has_header(data):
+            if path != "-":
+                self.problem(f"{path}: {_NO_HEADER if data else 'empty, so not learned'}")
+                return ()
             from filterd.mail.pasted import as_message
 
-            yield Message(path, as_message(data))
-        elif not self.needs_header or path == "-" or file_formats.has_header(data):
-            yield Message(path, data)
-        elif data:
-            self.problem(
-                f"{path}: not mail, since it starts with no header;"
-                " to learn bare text, pass it on standard input as -"
-            )
-        else:
-            self.problem(f"{path}: empty, so not learned")
+            data = as_message(data)
+        return (_message(path, data),)
 
     def _read_mbox(self, path: str, data: Data, start: int) -> Iterator[Message]:
         for number, (message, has_more) in enumerate(file_formats.split_mbox(data, start), 1):
@@ -110,7 +130,7 @@ class Reader:
             if self.without_junk and file_formats.is_gmail_junk(message):
                 self._marked_junk += 1
             else:
-                yield Message(f"{path}:{number}" if has_more or number > 1 else path, message)
+                yield _message(f"{path}:{number}" if has_more or number > 1 else path, message)
 
     def _read_folder(self, path: str, above: frozenset[str]) -> Iterator[Message]:
         real = os.path.realpath(path)
@@ -131,7 +151,7 @@ class Reader:
             elif entry.name in folders:
                 yield from self._read_folder(entry.path, above | {real})
             elif entry.is_file() or entry.is_symlink():
-                yield from self.read_file(entry.path, may_be_mbox=True, in_folder=True)
+                yield from self._read_file(entry.path, True, True, entry.is_file())
 
     def _read_maildir(self, path: str, folders: set[str]) -> Iterator[Message]:
         # A Maildir's subfolders are other mailboxes, and Junk goes by many names.
@@ -139,9 +159,11 @@ class Reader:
             self._leave_out(os.path.join(path, name), "subfolder left out")
         for name in sorted(folders & {"cur", "new"}):
             for entry in self._list(os.path.join(path, name)):
-                is_trashed = "T" in entry.name.partition(":2,")[2]
-                if not entry.name.startswith(".") and not is_trashed:
-                    yield from self.read_file(entry.path, may_be_mbox=False)
+                file: str = entry.name
+                if not file.startswith(".") and not (
+                    "T" in file and "T" in file.partition(":2,")[2]
+                ):
+                    yield from self._read_file(entry.path, False, False, entry.is_file())
 
     def _leave_out(self, path: str, how: str) -> None:
         if os.path.realpath(path) not in map(os.path.realpath, self.named):
@@ -150,7 +172,7 @@ class Reader:
     def _list(self, path: str) -> list[os.DirEntry[str]]:
         try:
             with os.scandir(path) as entries:
-                return sorted(entries, key=lambda entry: entry.name)
+                return sorted(entries, key=attrgetter("name"))
         except OSError as error:
             self.problem(f"{path}: {error.strerror}")
             return []
@@ -170,23 +192,35 @@ def one_message(data: Data | str) -> Data:
     return as_message(found[0].data)
 
 
+@cython.cfunc
+def _message(source: str, data: Data) -> Message:
+    return tuple.__new__(Message, (source, data))  # its own constructor is not compiled
+
+
+@cython.cfunc
 def _is_not_mail(name: str) -> bool:
     name = name.lower()
     return name in _NOT_MAIL or name.startswith(_NOT_MAIL_STARTS) or name.endswith(_NOT_MAIL_ENDS)
 
 
+@cython.cfunc
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
-def _contents(path: str) -> Data:
-    """A file object would double the system calls, which are most of a small file's time."""
+@cython.cfunc
+def _contents(path: str, is_regular: cython.bint) -> Data:
+    """System calls are most of a small file's time, so one that is known as such takes three."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
+        data: bytes = os.read(descriptor, _FIRST_READ)
+        if is_regular and len(data) < _FIRST_READ:
+            return data
         size = os.fstat(descriptor).st_size
         if size > _MAP_ABOVE:
             return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
-        data = os.read(descriptor, size + 1)
+        if size > len(data):
+            data += os.read(descriptor, size + 1 - len(data))
         if len(data) != size:  # a pipe, or a file that is being written
             data += io.FileIO(descriptor, closefd=False).readall()
         return data
