@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -33,7 +32,6 @@ def _percentage(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 0.1")
 
 
-@cache
 def _shared_options() -> argparse.ArgumentParser:
     # They may stand before or after the command, so neither place sets a default.
     shared = _Parser(add_help=False, argument_default=argparse.SUPPRESS)
