@@ -1,9 +1,8 @@
 """What a user's reports have settled about a sender or a list, for that user alone.
 
 A party is a List-Id or, for mail without one, the address in From. Scoring knows only a hash of
-each of these statements:
+each of these statements, which it finds under a hash of the user's mailbox:
 
-    user USER                     the user has settled something
     junked USER PARTY             the party's mail is spam to this user
     unproven USER PARTY           so is mail that claims to be the party's, unless authenticated
     rescued USER PARTY            its authenticated mail is ham
@@ -11,7 +10,7 @@ each of these statements:
 """
 
 import re
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from filterd.checks.addresses import domain_of, hash_of, mailbox_of, only_address
@@ -58,7 +57,7 @@ def mailbox_name(user: str) -> str:
     return mailbox_of(user) or user
 
 
-def hashes_of(user: str, settlements: Iterable[Settlement]) -> list[int]:
+def hashes_of(user: str, settlements: Iterable[Settlement]) -> bytes:
     """Take one mailbox's settlements, oldest first. The last report on a party holds."""
     statements: dict[str, set[tuple[str, ...]]] = {}
     for party, kind, author in settlements:
@@ -70,55 +69,60 @@ def hashes_of(user: str, settlements: Iterable[Settlement]) -> list[int]:
         held.add((kind,))
         if kind == "rescued" and party.startswith("list ") and author:
             held.add((kind, _owner_of(author)))
-    hashes = [hash_of("user", user)]
-    for party, held in statements.items():
-        hashes += [hash_of(said, user, party, *rest) for said, *rest in held]
-    return hashes
+    return b"".join(
+        _packed(said, user, party, *rest)
+        for party in statements
+        for said, *rest in statements[party]
+    )
 
 
 class Settlements:
-    def __init__(self, current: Callable[[], Container[int] | None]) -> None:
+    def __init__(self, current: Callable[[], Mapping[int, bytes]]) -> None:
         self._current = current
 
     def find(self, envelope: Envelope, findings: Findings | None, data: Data) -> dict[str, Settled]:
         """Return, by recipient, what those who have reported this sender or list have settled."""
-        if not (known := self._current()):
+        if not (by_user := self._current()):
             return {}
         users = [
-            (recipient, user)
+            (recipient, user, known)
             for recipient in envelope.recipients
             for user in _names_of(recipient)
-            if hash_of("user", user) in known
+            if (known := by_user.get(hash_of(user)))
         ]
         if not users:
             return {}
         header = read_header(data)
         author = _author(header)
         found: dict[str, Settled] = {}
-        for recipient, user in users:
+        for recipient, user, known in users:
             for party in _parties(header, author):
                 if settled := _settled(known, user, party, author, findings):
                     found.setdefault(recipient, settled)
-                if hash_of("rescued", user, party) in known:
+                if _packed("rescued", user, party) in known:
                     break  # even a rescue that does not count ends the Junk folder for a list
         return found
 
 
+def _packed(*statement: str) -> bytes:
+    return hash_of(*statement).to_bytes(8)
+
+
 def _settled(
-    known: Container[int], user: str, party: str, author: str, findings: Findings | None
+    known: bytes, user: str, party: str, author: str, findings: Findings | None
 ) -> Settled | None:
     what = party.partition(" ")[0]
-    if hash_of("junked", user, party) in known:
+    if _packed("junked", user, party) in known:
         return Settled("junked", what)
-    if hash_of("rescued", user, party) in known and findings:
+    if _packed("rescued", user, party) in known and findings:
         # Anyone who is authenticated as themselves can claim any List-Id.
         is_author = findings.authenticated_domain == domain_of(author) != ""
         if _is_own_list(party, findings) or (
             is_author
-            and (what == "sender" or hash_of("rescued", user, party, _owner_of(author)) in known)
+            and (what == "sender" or _packed("rescued", user, party, _owner_of(author)) in known)
         ):
             return Settled("rescued", what)
-    if hash_of("unproven", user, party) in known and not (findings and _is_proven(party, findings)):
+    if _packed("unproven", user, party) in known and not (findings and _is_proven(party, findings)):
         return Settled("junked", what)
     return None
 

@@ -128,8 +128,8 @@ _FORMAT_2 = (
     "CREATE INDEX settlements_by_mailbox ON settlements (mailbox)",
     "CREATE INDEX settlements_by_party ON settlements (party)",
     "CREATE INDEX settlements_by_identity ON settlements (identity)",
-    # What each mailbox's settlements come to, as the hashes that scoring looks up, in MessagePack.
-    "CREATE TABLE settlement_hashes (mailbox TEXT PRIMARY KEY, hashes {blob} NOT NULL)",
+    # What each mailbox's settlements come to, as the hashes that scoring looks up.
+    "CREATE TABLE settlement_hashes (mailbox_hash BIGINT PRIMARY KEY, hashes {blob} NOT NULL)",
     # Rises with each change to them, which tells each host to copy them anew.
     "ALTER TABLE state ADD COLUMN settled BIGINT NOT NULL DEFAULT 0",
     # Whom each held message was addressed to, in lower case. `held_for` has the meaning.
@@ -161,7 +161,7 @@ TABLES = {
     "format_1": ("last_seq",),
     "correspondents": ("hash",),
     "settlements": ("reporter", "identity"),
-    "settlement_hashes": ("mailbox",),
+    "settlement_hashes": ("mailbox_hash",),
     "held_for": ("id", "recipient"),
     "digests": ("recipient",),
     "digest_keys": ("secret",),

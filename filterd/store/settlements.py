@@ -6,14 +6,12 @@ read, so that no message waits for the database.
 
 import os
 import time
-from array import array
-from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
+from filterd.checks.addresses import hash_of
 from filterd.checks.settlements import Settlement, hashes_of, mailbox_name
 from filterd.store.database import Database, marks
 from filterd.store.files import make_folder, replacing
@@ -82,9 +80,8 @@ class SettlementRows:
         """Differs after any change. A restore changes the epoch."""
         return "{} {}".format(*self._db.query("SELECT epoch, settled FROM state")[0])
 
-    def hashes(self) -> Iterable[int]:
-        rows = self._db.query("SELECT hashes FROM settlement_hashes")
-        return chain.from_iterable(msgspec.msgpack.decode(packed) for (packed,) in rows)
+    def hashes(self) -> dict[int, bytes]:
+        return dict(self._db.query("SELECT mailbox_hash, hashes FROM settlement_hashes"))
 
     def _delete(self, where: str, *values: object) -> int:
         rows = self._db.query(f"SELECT mailbox FROM settlements WHERE {where}", *values)
@@ -97,40 +94,32 @@ class SettlementRows:
         """Hashes are stored by mailbox, so that one user's report leaves the others' alone."""
         query = "SELECT party, kind, author FROM settlements WHERE mailbox = ? ORDER BY taught"
         for mailbox in mailboxes:
-            self._db.run("DELETE FROM settlement_hashes WHERE mailbox = ?", mailbox)
+            key = hash_of(mailbox)
+            self._db.run("DELETE FROM settlement_hashes WHERE mailbox_hash = ?", key)
             if rows := self._db.query(query, mailbox):
-                packed = msgspec.msgpack.encode(hashes_of(mailbox, map(Settlement._make, rows)))
-                self._db.run("INSERT INTO settlement_hashes VALUES (?, ?)", mailbox, packed)
+                hashes = hashes_of(mailbox, map(Settlement._make, rows))
+                self._db.run("INSERT INTO settlement_hashes VALUES (?, ?)", key, hashes)
         self._db.run("UPDATE state SET settled = settled + 1")
 
 
-class SortedHashes:
-    def __init__(self, packed: bytes) -> None:
-        self._hashes = array("Q", packed[: len(packed) // 8 * 8])
-
-    def __contains__(self, key: object) -> bool:
-        at = bisect_left(self._hashes, key)  # type: ignore[call-overload]
-        return at < len(self._hashes) and bool(self._hashes[at] == key)
-
-
 class SettlementFile:
-    """The version of the rows and the size of the rest, and then the hashes in order."""
+    """The version of the rows and the size of the rest, and then the hashes in MessagePack."""
 
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / "settlements"
         self._name = str(self._path)
-        self._read: tuple[object, SortedHashes | None] = None, None
+        self._read: tuple[object, dict[int, bytes]] = None, {}
 
-    def current(self) -> SortedHashes | None:
-        """Return None if nothing is settled. Costs one `stat` unless the file was replaced."""
+    def current(self) -> dict[int, bytes]:
+        """Costs one `stat` unless the file has been replaced."""
         if not self._read[1] and not os.access(self._name, os.F_OK):  # cheaper than an exception
-            return None
+            return {}
         try:
             status = os.stat(self._name)
             if (stamp := (status.st_ino, status.st_mtime_ns)) != self._read[0]:
-                self._read = stamp, SortedHashes(self._path.read_bytes()[_VERSION_SIZE:])
-        except FileNotFoundError:
-            return None
+                self._read = stamp, msgspec.msgpack.decode(self._path.read_bytes()[_VERSION_SIZE:])
+        except (FileNotFoundError, msgspec.DecodeError):  # the daemon writes it again in a second
+            self._read = None, {}
         return self._read[1]
 
     def has(self, version: str) -> bool:
@@ -141,11 +130,11 @@ class SettlementFile:
         except FileNotFoundError:
             return False
 
-    def write(self, version: str, hashes: Iterable[int]) -> None:
-        packed = array("Q", sorted(hashes)).tobytes()
-        if not packed:
+    def write(self, version: str, hashes: dict[int, bytes]) -> None:
+        if not hashes:
             self._path.unlink(missing_ok=True)
             return
+        packed = msgspec.msgpack.encode(hashes)
         make_folder(self._path.parent)
         with replacing(self._path) as file:
             file.write(_heading(version, len(packed)) + packed)
