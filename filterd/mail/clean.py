@@ -161,13 +161,29 @@ def _skip(text: bytes, at: cython.long, most: cython.long) -> cython.long:
     while at < len(text):
         first: cython.long = text[at]
         if first < 0x80:
-            at += 1
+            at = _after_ascii(text, at)
             continue
         code = _code_at(text, at)
         kind: cython.long = kinds[code] if code < size else _UNKNOWN
         if (kind or _kind_of(code)) > most:
             break
         at += _width(first)
+    return at
+
+
+@cython.cfunc
+@cython.inline
+def _after_ascii(text: bytes, at: cython.long) -> cython.long:
+    byte: cython.p_const_uchar = text  # read below its length
+    while at + 32 <= len(text):
+        bits: cython.char = 0
+        for index in range(32):  # which the compiler takes 16 at a time
+            bits |= byte[at + index]
+        if bits & 0x80:
+            break
+        at += 32
+    while at < len(text) and byte[at] < 0x80:
+        at += 1
     return at
 
 

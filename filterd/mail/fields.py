@@ -138,6 +138,7 @@ def _fitted(lines: list[bytes], room: cython.long) -> bytes:
 def _signature(line: bytes, value: cython.long) -> bytes:
     """Keep the algorithm, canonical form, domain and selector (RFC 6376)."""
     kept: list[bytes] = []
+    byte: cython.p_const_uchar = line  # sliced where it has been read with checks
     at = value
     for _ in range(21):
         while at < len(line) and line[at] in b" \t\v\f":
@@ -149,9 +150,9 @@ def _signature(line: bytes, value: cython.long) -> bytes:
             end = at
             while line[end - 1] in b" \t\v\f":
                 end -= 1
-            kept.append(_cut(line[start:end], 80))
+            kept.append(_cut(byte[start:end], 80))
         at += 1
-    return line[:value] + _cut(b"; ".join(kept), _FIELD)
+    return byte[:value] + _cut(b"; ".join(kept), _FIELD)
 
 
 @cython.cfunc

@@ -4,7 +4,7 @@ import cython
 
 from filterd.mail.scan import WINDOW, Data, let_others_run
 
-_PIECE = cython.declare(cython.long, 8192)
+_PIECE = cython.declare(cython.long, 16_384)
 
 
 def find(word: bytes, data: Data, start: cython.long = 0, end: cython.long = -1) -> cython.long:

@@ -102,7 +102,6 @@ def _read(text: bytes, at: cython.long, end: cython.long) -> Header:
     buffer = bytearray(_JUDGED)
     byte: cython.p_const_uchar = text  # read where `_colon` and `_line_end` have been
     line: cython.p_uchar = buffer  # it has room for a name, and is enlarged for each line
-    bits: cython.char = 0
     while colon := _colon(text, at, end):
         size: cython.long = 0
         place: cython.long = 0
@@ -114,7 +113,6 @@ def _read(text: bytes, at: cython.long, end: cython.long) -> Header:
         line[size], line[size + 1] = ord(":"), ord(" ")
         value: cython.long = size + 2
         at, size = colon, value
-        returns: cython.char = 0
         while True:  # at the colon, or at the space that starts a continuation
             at += 1
             stop = _line_end(text, at, end)
@@ -129,15 +127,22 @@ def _read(text: bytes, at: cython.long, end: cython.long) -> Header:
             if count and byte[stop - 1] == ord("\r"):
                 count -= 1
             for index in range(count):
-                this: cython.char = byte[at + index]
                 line[size + index] = byte[at + index]
-                bits, returns = bits | this, returns | (this == ord("\r"))
             at, size = min(stop + 1, end), size + count
             if at == end or byte[at] not in b" \t":
                 break
-        whole = cython.cast(bytes, line[:size])
-        header.lines.append(whole.replace(b"\r", b"") if returns else whole)
-    header.end, header.is_ascii = at, not bits & 0x80
+        header.lines.append(cython.cast(bytes, line[:size]))
+    header.end = at
+    bits: cython.char = 0
+    has_stray_return: cython.char = 0
+    for index in range(header.start + 1, at):
+        before: cython.char = byte[index - 1]
+        this: cython.char = byte[index]
+        bits |= this
+        has_stray_return |= (before == ord("\r")) & (this != ord("\n"))
+    header.is_ascii = not bits & 0x80
+    if has_stray_return:
+        header.lines = [whole.replace(b"\r", b"") for whole in header.lines]
     return header
 
 

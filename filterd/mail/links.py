@@ -24,17 +24,9 @@ _LINKS_SCORED = cython.declare(cython.long, 50)
 _HOSTS_SCORED = 20
 
 
-class Link(msgspec.Struct, frozen=True):
+class Link(msgspec.Struct, frozen=True, gc=False):
     url: str
     text: str = ""  # what HTML shows in its place
-
-    def hosts(self) -> list[str]:
-        """Return the host that the link goes to, and any that it names for a redirect."""
-        return _hosts(self.url)
-
-    def shows_another_host(self) -> bool:
-        hosts = _hosts(self.url)
-        return bool(hosts) and _shows_another(self.text, hosts[0])
 
 
 def read_links(links: list[Link], tricks: set[str]) -> list[str]:
@@ -135,6 +127,7 @@ def _shows_another(text: str, host: str) -> cython.bint:
 
 @cython.cfunc
 def _hosts(url: str) -> list[str]:
+    """Return the host that a link goes to, and any that it names for a redirect."""
     start, end = _find_host(url)
     if start == end:
         return []

@@ -82,6 +82,11 @@ def test_every_charset_gives_the_tokens_of_utf8(label, codec, text):
     assert read_excerpt(word.encode()).subject.decode() == text
 
 
+def test_valid_utf8_that_declares_nothing_is_read_as_utf8():
+    text = 'Noël: write <meta charset="koi8-r">'
+    assert text_of(b"\n" + text.encode()) == text
+
+
 def test_a_character_split_between_encoded_words():
     assert (
         read_excerpt(b"Subject: =?utf-8?q?caf=C3?=\n =?utf-8?q?=A9?= x\n\n").subject

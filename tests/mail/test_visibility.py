@@ -1,5 +1,7 @@
 """What HTML shows. tests/integration compares many more pages with Chromium."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from filterd.mail.budget import Budget
@@ -69,3 +71,28 @@ def test_text_is_parted_as_a_browser_would(html):
 def test_past_the_budget_all_text_counts_as_shown():
     html = "<b>x</b>" * 20_000 + "<p hidden>caf&eacute;</p>"
     assert "caf" in read_page(html.encode(), Budget(0)).shown
+
+
+def test_what_is_remembered_of_other_pages_changes_neither_reading_nor_cost():
+    def read(html, left):
+        budget = Budget(0)
+        budget.spend(budget.left - left)
+        return read_page(html.encode(), budget), budget.left
+
+    # Each number makes styles that no page had before. The budget runs out at each place in turn.
+    for left in range(0, 400, 3):
+        html = (
+            f"<font color=#fff{left:03}>a</font><p style='top:{left}px;display:none'>b</p>"
+            f"<p style='display:none;left:{left}px'>c</p><b style='content:\"d{left}\"'>e"
+        )
+        first = read(html, left)
+        page, _ = read(html, 10_000)
+        assert (page.shown.split(), page.hidden[-1]) == (["ae"], b'"d%d"' % left)
+        assert read(html, left) == first
+
+
+def test_threads_read_alike():
+    pages = [html.encode() * 50 for html in PAGES]
+    with ThreadPoolExecutor(4) as pool:
+        read = list(pool.map(lambda html: read_page(html, Budget(len(html))), 2 * pages))
+    assert read == 2 * [read_page(html, Budget(len(html))) for html in pages]

@@ -77,6 +77,7 @@ CRAFTED = {
     "stray end tags": repeated(HTML + "<x><div>" + "<span>" * 390, "</x>"),
     "misnested formatting": repeated(HTML, "<b><div><i></b>"),
     "tables": repeated(HTML, "<table><td><a>"),
+    "raw text that never ends": repeated(HTML + "<svg><p>", "<xmp/>"),
     "inline styles": repeated(HTML, "<p style='margin:1px 2px 3px {}px'>x"),
     "dense styles": repeated(HTML, f"<p style='background:{'a,' * 500}{{}}'>x"),
     "colours": repeated(HTML, "<p style=color:hsl({},1%,1%)><font color=x{}>"),

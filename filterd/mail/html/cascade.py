@@ -44,7 +44,7 @@ class Cascade:
     declarations: dict[str, tuple[Properties, bool, int]]  # with its cost
     paid: dict[object, Any]  # each thing is charged once a page
     bill: list[tuple[object, int]]  # for the work at hand
-    contents = cython.declare(list[str], visibility="readonly")  # text that styles put in the page
+    contents = cython.declare(list[bytes], visibility="readonly")  # text that styles add
     matcher: Matcher | None = cython.declare(object, visibility="readonly")  # type: ignore[assignment]
     library: ModuleType | None
 
@@ -217,7 +217,7 @@ class Cascade:
         properties: dict[str, Any] = {}
         is_important, cost = False, 0
         if name == "content":
-            self.contents.append(source.partition(":")[2])
+            self.contents.append(source.partition(":")[2].encode())
         elif name in self.values().NAMES or "\\" in name or "/*" in name:
             # What makes a declaration long is a comment, or an image inside it.
             short = _without_comments(source)[:_LONGEST] if len(source) > _LONGEST else source

@@ -17,6 +17,7 @@ from filterd.mail.budget import Budget
 from filterd.mail.html import layout
 from filterd.mail.html.layout import zeros
 from filterd.mail.html.tags import MERGED_ROOM, RAW_TEXT, Scanner, flag, key_of
+from filterd.mail.scan import let_others_run
 
 _NAME = cython.declare(cython.long, layout.NAME)
 _FLAGS = cython.declare(cython.long, layout.FLAGS)
@@ -125,7 +126,7 @@ class Document:
     def __init__(self, html: bytes, budget: Budget) -> None:
         self.html, self.scanner, self.sheets, self.is_quirky = html, Scanner(html), [], True
         self.table = self.nodes = zeros(
-            _NODE_WIDTH * min(8 + self.scanner.count_tags() * 3 // 2, 20_000)
+            _NODE_WIDTH * min(8 + 2 * self.scanner.count_tags(), 40_000)
         )
         self.stack = zeros(_DEEPEST + 1)
         self.formatting = zeros(64)
@@ -139,6 +140,7 @@ class Document:
             count: cython.long = self.scanner.read()
             if not count:
                 break
+            let_others_run()
             self.steps = _TOKEN_STEPS * count
             for number in range(count):
                 row = number * _TOKEN_WIDTH
