@@ -16,7 +16,7 @@ from filterd.pipeline.pipeline import Pipeline
 
 DRAIN_SECONDS = 60
 _SAVE_SECONDS = 2
-_SAVE_AT = 512  # entries of the history, which are then saved sooner
+_SAVE_AT = 256  # entries of the history, which are then saved sooner
 
 
 class FrontEnd(Protocol):

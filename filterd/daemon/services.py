@@ -7,9 +7,7 @@ from filterd.daemon.children import Service
 from filterd.errors import MissingExtraError
 from filterd.frontends.accepting import BACKLOG
 from filterd.frontends.smtp.hop import send_alone
-from filterd.frontends.smtp.protocol import stop_logging_commands
-from filterd.frontends.smtp.proxy import ProxyServer
-from filterd.settings import Milter, Settings, Spamd
+from filterd.settings import Milter, Proxy, Settings, Spamd
 
 
 def open_services(settings: Settings) -> tuple[list[Service], dict[str, Service]]:
@@ -19,8 +17,7 @@ def open_services(settings: Settings) -> tuple[list[Service], dict[str, Service]
     if settings.milter:
         mail.append(_open_milter(settings.milter))
     if proxy := settings.active_proxy:
-        stop_logging_commands()
-        mail.append((ProxyServer, listeners.listen(proxy.listen, "proxy.listen")))
+        mail.append(_open_proxy(proxy))
     if settings.spamd:
         mail.append(_open_spamd(settings.spamd))
     if settings.web:
@@ -34,6 +31,14 @@ def open_services(settings: Settings) -> tuple[list[Service], dict[str, Service]
 
         others["digest"] = DigestServer, listeners.listen(settings.digest.listen, "digest.listen")
     return mail, others
+
+
+def _open_proxy(settings: Proxy) -> Service:
+    from filterd.frontends.smtp.protocol import stop_logging_commands
+    from filterd.frontends.smtp.proxy import ProxyServer
+
+    stop_logging_commands()
+    return ProxyServer, listeners.listen(settings.listen, "proxy.listen")
 
 
 def _open_spamd(settings: Spamd) -> Service:

@@ -23,6 +23,7 @@ from filterd.daemon.children import DRAIN_SECONDS, Service, run_maintenance, run
 from filterd.daemon.control import Receiver, Sender, open_channel
 from filterd.daemon.services import open_services
 from filterd.errors import UNCOMPILED, FilterdError
+from filterd.mail.reading import read_excerpt
 from filterd.pipeline.counters import Counters
 from filterd.pipeline.pipeline import Pipeline
 from filterd.settings import Settings
@@ -33,6 +34,8 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 _STUCK_SECONDS = 60
 _RESTART_SECONDS = 1.0
 _FIRST_TABLE_SECONDS = 3.0
+# A message with a style sheet and an undeclared charset.
+_NEEDS_EVERY_LIBRARY = b"Content-Type: text/html\n\n<style>b{top:0}</style>caf\xe9 &lt;"
 
 
 @dataclass
@@ -71,6 +74,9 @@ class Supervisor:
             signal.signal(number, lambda *_: None)
         if not IS_COMPILED:
             log.warning("uncompiled", cause=UNCOMPILED)
+        if self._settings.workers > 1:
+            read_excerpt(_NEEDS_EVERY_LIBRARY)  # or each worker would load 30 MB for itself
+        gc.set_threshold(5000)  # garbage with cycles may hold whole messages
         gc.collect()
         gc.freeze()  # keeps the loaded code in pages that all children share
 

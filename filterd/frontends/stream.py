@@ -12,6 +12,7 @@ from filterd.mail.scan import WINDOW
 T = TypeVar("T")
 
 _LONGEST_LINE = 16 * 1024
+_LONGEST_DELAY = 1.0  # seconds, after which answers no longer wait for more
 
 
 class TooSlowError(TimeoutError):
@@ -28,6 +29,8 @@ class Stream:
     has_ended = cython.declare(cython.bint, visibility="readonly")  # the peer will send no more
     is_full = cython.declare(cython.bint, visibility="readonly")  # the peer is behind with reading
     _is_reading_paused: cython.bint
+    _unsent: list[bytes]
+    _unsent_since: cython.double
     _on_open: Any
     _on_timeout: Any
     _loop: Any
@@ -46,7 +49,7 @@ class Stream:
     ) -> None:
         """A wait of more than `timeout` seconds raises what `on_timeout` returns."""
         self.transport = self._waiter = self._step = self._timer = None
-        self.unread = bytearray()
+        self.unread, self._unsent, self._unsent_since = bytearray(), [], 0.0
         self.has_ended = self.is_full = self._is_reading_paused = False
         self._on_open, self._on_timeout = on_open, on_timeout
         self._loop = asyncio.get_running_loop()
@@ -73,10 +76,21 @@ class Stream:
         """A line of more than 16 KiB loses its middle. None is read while the peer is behind."""
         return self.until(self._take_line)
 
-    def write(self, data: bytes) -> bool:
-        """Return whether the connection was still open."""
+    def write(self, data: bytes, may_wait: cython.bint = False) -> bool:
+        """Return whether the connection was still open.
+
+        With `may_wait`, it goes with the answer to the peer's next line, if that has come already.
+        """
         if self.transport.is_closing():
             return False
+        if may_wait and self.unread and b"\n" in self.unread:
+            now: cython.double = self._loop.time()
+            self._unsent_since = self._unsent_since if self._unsent else now
+            if now - self._unsent_since < _LONGEST_DELAY:
+                self._unsent.append(data)
+                return True
+        if self._unsent:
+            data, self._unsent = b"".join([*self._unsent, data]), []
         self.transport.write(data)
         return True
 

@@ -7,6 +7,7 @@ from typing import TypeAlias, TypeVar
 
 from filterd.classify.clue import PlainClue
 from filterd.mail.budget import Budget
+from filterd.mail.find import find
 from filterd.mail.header import READ_WHOLE, read_message_header
 from filterd.mail.identity import identity
 from filterd.mail.legible import legible_value
@@ -19,8 +20,8 @@ from filterd.store.history_entry import Entry, heading_of
 
 T = TypeVar("T")
 
-_BATCH = 100  # messages
-_BATCH_BYTES = 1024 * 1024
+_BATCH = 64  # messages
+_BATCH_BYTES = 512 * 1024
 _LONGEST_FIELD = 320  # characters; a valid address has no more
 
 
@@ -40,14 +41,13 @@ class HistoryWriter:
 
     def note_evidence(self, scan: Scan, clues: Callable[[], list[PlainClue]]) -> None:
         """Call right after scoring. Later the table's file may be cut short, and fatal to read."""
-        if scan.decision.verdict != "ham":
-            scan.evidence = self._attempt(scan, scan.evidence, clues)
+        scan.evidence = self._attempt(scan, scan.evidence, clues)
 
     def identify(self, scan: Scan) -> None:
         """Call in a thread for a large message, before `add`."""
         decision = scan.decision
-        has_id = b"\nmessage-id: <" in decision.excerpt.authored
-        if decision.verdict == "ham" and has_id and not scan.facts.findings:
+        is_plain_ham = decision.verdict == "ham" and not scan.facts.findings
+        if is_plain_ham and b"\nmessage-id: <" in decision.excerpt.authored:
             scan.identity = ""
         else:
             scan.identity = self._attempt(scan, "", identity, scan.data)
@@ -115,7 +115,7 @@ class HistoryWriter:
 
 def _sent_subject(data: Data, scored: bytes) -> str:
     """Return nothing if the classifier read it as it was sent, as it does for nearly all mail."""
-    if data.find(b"\nSubject: %b\r\n" % scored, 0, READ_WHOLE) >= 0:
+    if find(b"\nSubject: %b\r\n" % scored, data, 0, READ_WHOLE) >= 0:
         return ""
     header = read_message_header(data[:READ_WHOLE])
     return legible_value(header.first("subject"), header, Budget(0))[:_LONGEST_FIELD]

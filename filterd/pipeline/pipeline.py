@@ -37,8 +37,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# A larger message is read in a thread, so that the other connections go on.
-_LARGEST_INLINE = 128 * 1024
+_LARGEST_INLINE = 128 * 1024  # bytes of a message that is read on the event loop
 _DIGEST_SECONDS = 2
 _DIGEST = Decision(0.0, "ham", "digest", "deliver", 1.0)
 _OUTGOING = Decision(0.0, "ham", "outgoing", "deliver", 1.0)
@@ -102,11 +101,11 @@ class Pipeline:
             scan = Scan(envelope, data, Facts(is_outgoing=True), _DIGEST, started)
             return await self._dispatch(envelope, [scan], Exits(deliver)).run()
         if self.settings.site.relays and not envelope.is_authenticated:
-            envelope = await self._reading(data, self._checks.with_first_client, envelope, data)
+            envelope = await self.reading(data, self._checks.with_first_client, envelope, data)
         # Released mail may come back from an address in `site.clients`, but no user wrote it.
         is_outgoing = (
             envelope.is_authenticated or self.is_own_client(envelope.client)
-        ) and not await self._reading(data, self.store.quarantine.is_release_announced, data)
+        ) and not await self.reading(data, self.store.quarantine.is_release_announced, data)
         if is_outgoing and not score_outgoing:
             scan = Scan(envelope, data, Facts(is_outgoing=True), _OUTGOING, started)
             return await self._pass_unscored(scan, deliver)
@@ -117,18 +116,20 @@ class Pipeline:
             outcome = await (self._run_once_each(dispatch) if is_for_several else dispatch.run())
         finally:
             self.recorder.record(dispatch.copies)
-        for copy in dispatch.copies if is_outgoing else ():
-            if (
-                copy.outcome
-                and copy.outcome.action == "deliver"
-                and copy.decision.verdict != "spam"
-            ):
+        if is_outgoing:
+            for copy in dispatch.copies:
                 self._remember(copy)
         return outcome
 
     def is_own_client(self, client: str) -> bool:
         clients = self.settings.site.clients
         return bool(clients) and is_among(client, clients)
+
+    async def reading(self, data: Data, step: Callable[..., T], *arguments: object) -> T:
+        """Run a step whose time grows with `data`, in a thread if it would hold up others."""
+        if len(data) <= _LARGEST_INLINE:
+            return step(*arguments)
+        return await asyncio.wrap_future(self._scoring.submit(step, *arguments))
 
     def fault(self, error: BaseException, **details: object) -> None:
         """Count and log an error."""
@@ -154,46 +155,37 @@ class Pipeline:
         self, envelope: Envelope, data: Data, started: float, is_outgoing: bool, may_withhold: bool
     ) -> list[Scan]:
         """Gather facts, score and decide."""
+        gather, scorer, authserv_id = self._checks.gather, self._scorer, self.authserv_id
         excerpt = verified = None
-        authserv_id = self.authserv_id
         if self._verifier and not is_outgoing:
-            excerpt, run = (
-                await self._reading(data, self._scorer.read, data),
-                partial(self._reading, data),
-            )
-            verified = await self._verifier.verify(envelope, data, excerpt.link_hosts, run)
-        gather, scorer = self._checks.gather, self._scorer
+            verifier, run = self._verifier, partial(self.reading, data)
+            excerpt = await self.reading(data, scorer.read, data)
+            verified = await verifier.verify(envelope, data, excerpt.link_hosts, run)
 
         def assess() -> tuple[list[Facts], ContentScore]:
             facts = gather(envelope, data, verified, is_outgoing)
             return facts, scorer.score_excerpt(excerpt or scorer.read(data), facts[0].tokens)
 
-        facts, score = await self._reading(data, assess)
-        if self._scorer.wants_second_opinion(score):
-            job = self._scoring.submit(self._scorer.reconsidered, score)
-            score = await asyncio.wrap_future(job)
+        facts, score = await self.reading(data, assess)
+        if scorer.wants_second_opinion(score):
+            score = await asyncio.wrap_future(self._scoring.submit(scorer.reconsidered, score))
         groups = self._policies.decide(score, envelope.rcpts, facts, may_withhold=may_withhold)
-        if len(groups) > 1 and not may_withhold:  # one answer must serve all, so it is the site's
-            is_agreed = len({group.decision.verdict for group in groups}) == 1
-            common = gather(envelope._replace(rcpts=()), data, verified, is_outgoing)
-            chosen = (
-                groups
-                if is_agreed
-                else self._policies.decide(score, (), common, may_withhold=False)
-            )
-            groups = [chosen[0]._replace(rcpts=envelope.rcpts)]
-        copies = []
+        if len(groups) > 1 and not may_withhold:  # one answer must serve all
+            if len({group.decision.verdict for group in groups}) > 1:  # so it is the site's
+                common = gather(envelope._replace(rcpts=()), data, verified, is_outgoing)
+                groups = self._policies.decide(score, (), common, may_withhold=False)
+            groups = [groups[0]._replace(rcpts=envelope.rcpts)]
+        copies, history = [], self.recorder.history
         keeps_history = self.settings.history.keep_days
         for rcpts, decision, own_verdicts in groups:
             part = envelope if len(groups) == 1 else envelope._replace(rcpts=rcpts)
-            copy = Scan(part, data, facts[0], decision, started)
-            copy.authserv_id, copy.own_verdicts = authserv_id, own_verdicts
-            if keeps_history:
-                self.recorder.history.note_evidence(copy, score.clues)
+            copy = Scan(part, data, facts[0], decision, started, authserv_id, own_verdicts)
+            if keeps_history and decision.verdict != "ham":
+                history.note_evidence(copy, score.clues)
             copies.append(copy)
         if facts[0].findings or (keeps_history and len(data) > _LARGEST_INLINE):
             for copy in copies:
-                await self._reading(data, self.recorder.history.identify, copy)
+                await self.reading(data, history.identify, copy)
         return copies
 
     def _dispatch(self, envelope: Envelope, copies: list[Scan], exits: Exits) -> Dispatch:
@@ -206,14 +198,13 @@ class Pipeline:
         label = f"{excerpt.field('message-id')} {excerpt.subject!r}"
         if len(dispatch.copies) == 1 and not receipts.exists(envelope, label):
             return await dispatch.run()
-        name = first.identity or await self._reading(first.data, identity, first.data)
+        name = first.identity or await self.reading(first.data, identity, first.data)
         with receipts.open(envelope, label, name) as dispatch.receipt:
             return await dispatch.run()
 
     async def _pass_unscored(self, scan: Scan, deliver: HandOver) -> Outcome:
         outcome = await self._dispatch(scan.envelope, [scan], Exits(deliver)).run()
-        if outcome.action == "deliver":
-            self._remember(scan)
+        self._remember(scan)
         envelope = scan.envelope
         log.event(
             "unscored",
@@ -227,17 +218,16 @@ class Pipeline:
         return outcome
 
     def _remember(self, scan: Scan) -> None:
-        """Never raises, since the message has gone."""
+        """Take note of outgoing mail. Never raises, since the message has gone."""
         try:
-            self._replies.remember(scan.envelope, scan.data)
+            if (
+                scan.outcome
+                and scan.outcome.action == "deliver"
+                and scan.decision.verdict != "spam"
+            ):
+                self._replies.remember(scan.envelope, scan.data)
         except Exception as error:
             self.fault(error, id=scan.id)
-
-    async def _reading(self, data: Data, step: Callable[..., T], *arguments: object) -> T:
-        """Run a step whose time grows with `data`."""
-        if len(data) <= _LARGEST_INLINE:
-            return step(*arguments)
-        return await asyncio.wrap_future(self._scoring.submit(step, *arguments))
 
     def _step_failed(self, step: str, error: Exception) -> None:
         self.counters.count_error("scoring")

@@ -31,12 +31,12 @@ class Scan(Struct, eq=False):
     facts: Facts
     decision: Decision
     started: float  # by the monotonic clock
-    id: str = field(default_factory=new_id)
-    evidence: list[PlainClue] = field(default_factory=list)  # for the history, unless it is ham
-    identity: str | None = None  # that of a lesson on it, once the history has worked it out
     authserv_id: str = ""  # our name in Authentication-Results, if we verified the message
     # By address, for recipients whose verdict has a reason that the others must not see.
     own_verdicts: dict[str, str] = field(default_factory=dict)
+    id: str = field(default_factory=new_id)
+    evidence: list[PlainClue] = field(default_factory=list)  # for the history, unless it is ham
+    identity: str | None = None  # that of a lesson on it, once the history has worked it out
     outcome: Outcome | None = None
 
     def keep_only(self, rcpts: Collection[str]) -> None:

@@ -57,20 +57,25 @@ class Policies:
         policies = (
             list(map(self.of, rcpts)) if self._entries and rcpts else [self.site] * len(facts)
         )
-        if may_withhold and policies.count(policies[0]) == facts.count(facts[0]) == len(facts):
-            return [Group(rcpts, policies[0].decide(score, facts[0]), {})]
+        if policies.count(policies[0]) == facts.count(facts[0]) == len(facts):
+            decision = policies[0].decide(score, facts[0])
+            return [Group(rcpts, decision if may_withhold else _delivered(decision), {})]
         cases = list(zip(policies, facts, strict=True))
         decided = {case: case[0].decide(score, case[1]) for case in set(cases)}
         is_refused = all(decision.action == "reject" for decision in decided.values())
         for case, decision in decided.items():
             if not may_withhold:
-                decided[case] = decision._replace(action="deliver", held_back=None)
+                decided[case] = _delivered(decision)
             elif decision.action == "reject" and not is_refused:
                 # SMTP has one reply for all, and a bounce would go to a forged sender.
                 decided[case] = decision._replace(action="quarantine")
-        if not rcpts:
-            return [Group((), decided[cases[0]], {})]
         return _grouped(rcpts, [decided[case] for case in cases])
+
+
+def _delivered(decision: Decision) -> Decision:
+    if decision.action == "deliver" and not decision.held_back:
+        return decision
+    return decision._replace(action="deliver", held_back=None)
 
 
 def _grouped(rcpts: tuple[str, ...], decisions: list[Decision]) -> list[Group]:

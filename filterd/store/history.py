@@ -86,6 +86,8 @@ class History:
                     )
                 with self._lock:
                     self._unsaved_bytes -= sum([self._unsaved.popleft().size for _ in batch])
+                if self._db.engine.dialect == "sqlite":  # its cache has pages that nobody will read
+                    self._db.run("PRAGMA shrink_memory")
 
     @property
     def waiting(self) -> int:
@@ -162,7 +164,7 @@ class History:
     def _insert(self, table: str, rows: Sequence[Row]) -> None:
         """In powers of two: SQLite keeps a statement for each size, along with its last values."""
         while rows:
-            size = 1 << len(rows).bit_length() - 1
+            size = min(1 << len(rows).bit_length() - 1, 256)
             self._db.insert_new(table, rows[:size])
             rows = rows[size:]
 

@@ -174,6 +174,8 @@ _OPEN_HELD_MAIL = (_show, _attachment, _train_held)
 ROUTES = [
     Route(f"/api/v1{path}", _endpoint(handle), methods=[method])
     for method, path, handle in (
+        ("POST", "/score", _score),
+        ("POST", "/train", _train),
         ("GET", "/status", _status),
         ("GET", "/messages", _list),
         ("POST", "/messages", _bulk),
@@ -187,8 +189,6 @@ ROUTES = [
         ("GET", "/history", list_history),
         ("GET", "/history/{id}", show_record),
         ("POST", "/history/{id}/train", train_record),
-        ("POST", "/score", _score),
-        ("POST", "/train", _train),
         ("GET", "/lessons", list_lessons),
         ("POST", "/lessons", _change_lessons),
     )

@@ -32,7 +32,7 @@ _LOGIN_SIZE = 8192
 
 ROUTES = [
     route
-    for module in (overview, messages, history, lessons, submitted, login, api)
+    for module in (api, overview, messages, history, lessons, submitted, login)
     for route in module.ROUTES
 ]
 

@@ -1,4 +1,4 @@
-"""The proxy's idle timeout, with no socket and on a clock that the test moves."""
+"""The proxy's idle timeout and pipelining, with no socket and on a clock that the test moves."""
 
 import asyncio
 from unittest.mock import AsyncMock, Mock
@@ -18,7 +18,7 @@ class Conversation:
     def __init__(self, loop):
         self.now, self.replies, self._loop = 0.0, [], loop
         loop.time = lambda: self.now
-        hop = AsyncMock(close=Mock())
+        hop = self.hop = AsyncMock(close=Mock())
         hop.mail.return_value = hop.rcpt.return_value = OK
         self.process = AsyncMock(return_value=Outcome("deliver", OK))
         self._server = Mock(
@@ -42,6 +42,10 @@ class Conversation:
         self.now += seconds
         for _ in range(20):
             self._loop.run_until_complete(asyncio.sleep(0))
+
+
+def codes(writes):
+    return [line[:3] for line in b"".join(writes).splitlines()]
 
 
 @pytest.fixture
@@ -88,4 +92,24 @@ def test_a_client_that_waits_for_us_is_not_idle(client):
     client.wait(3 * TIMEOUT)
     finished.set()
     client.wait(0)
-    assert [reply[:3] for reply in client.replies[-2:]] == [b"354", b"250"]
+    assert codes(client.replies[-2:]) == [b"250", b"250", b"354", b"250"]
+
+
+def test_replies_to_a_pipelined_envelope_come_in_one_write(client):
+    client.send(UP_TO_DATA)
+    assert codes(client.replies[-1:]) == [b"250", b"250", b"354"]
+
+
+def test_no_reply_waits_for_half_a_command(client):
+    client.send(UP_TO_DATA[:-3])
+    assert codes(client.replies[-1:]) == [b"250", b"250"]
+
+
+def test_no_reply_waits_for_more_than_one_slow_recipient(client):
+    async def slowly(_):
+        client.now += 2
+        return OK
+
+    client.hop.rcpt.side_effect = slowly
+    client.send(b"EHLO a\r\nMAIL FROM:<>\r\n" + b"RCPT TO:<b@x.test>\r\n" * 5)
+    assert [len(codes([write])) for write in client.replies[2:]] == [2, 2, 2]

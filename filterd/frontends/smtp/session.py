@@ -98,9 +98,12 @@ class Session(SmtpProtocol):
     async def push(self, status: str | bytes) -> None:
         self._send(status.encode(errors="replace") if isinstance(status, str) else status)
 
-    def _send(self, reply: bytes) -> None:
-        """Never waits: the stream gives no further command while the client is behind."""
-        if not self.stream.write(reply + b"\r\n"):
+    def _send(self, reply: bytes, may_wait: bool = False) -> None:
+        """Never blocks: the stream gives no further command while the client is behind.
+
+        Replies to pipelined commands of the envelope `may_wait` for one write (RFC 2920 3.2).
+        """
+        if not self.stream.write(reply + b"\r\n", may_wait):
             raise ConnectionResetError
         if reply.startswith(b"4"):
             self._was_deferred = True
@@ -181,7 +184,7 @@ class Session(SmtpProtocol):
         elif not arg or "\r" in arg or "\0" in arg or not self._forwarded.add(arg):
             self._send(b"501 5.5.4 Syntax: XFORWARD attribute=value ...")
         else:
-            self._send(b"250 2.0.0 Ok")
+            self._send(b"250 2.0.0 Ok", may_wait=True)
 
     @syntax("MAIL FROM:<address> [parameters]")
     async def smtp_MAIL(self, arg: str | None) -> None:
@@ -198,9 +201,9 @@ class Session(SmtpProtocol):
             self._envelope = self._forwarded.envelope(arg, self._client)
             self._hop, self._was_deferred = self._server.new_hop(self._next_hop()), False
             reply = await self._hop.mail(self._envelope)
-            if not reply.is_ok:
+            if not (is_ok := reply.is_ok):
                 self.end_transaction()
-            self._send(reply.text)
+            self._send(reply.text, may_wait=is_ok)
 
     @syntax("RCPT TO:<address> [parameters]")
     async def smtp_RCPT(self, arg: str | None) -> None:
@@ -212,9 +215,9 @@ class Session(SmtpProtocol):
             self._send(b"452 4.5.3 Too many recipients")
         else:
             reply = await self._hop.rcpt(arg)
-            if reply.is_ok:
+            if is_ok := reply.is_ok:
                 self._rcpts.append(arg)
-            self._send(reply.text)
+            self._send(reply.text, may_wait=is_ok)
 
     @syntax("DATA")
     async def smtp_DATA(self, arg: str | None) -> None:

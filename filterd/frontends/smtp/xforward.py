@@ -18,11 +18,14 @@ class Forwarded:
 
     def add(self, argument: str) -> bool:
         """Take the `NAME=value` words of one command, if they are valid."""
-        given = {word.partition("=")[0].upper(): word for word in argument.split(" ") if word}
-        if not given or given.keys() - NAMES or any("=" not in word for word in given.values()):
-            return False
+        given = {}
+        for word in filter(None, argument.split(" ")):
+            name, equals, _ = word.partition("=")
+            if not equals or (name := name.upper()) not in NAMES:
+                return False
+            given[name] = word
         self._attributes |= given
-        return True
+        return bool(given)
 
     def clear(self) -> None:
         self._attributes = {}

@@ -22,7 +22,7 @@ from filterd.mail.spool import Spool, TooLargeError
 
 _FROM_LINE = re.compile(rb"From ++[^:\s].*\n")
 # Where spamc ends the part that it replaces with the answer to HEADERS.
-_HEADER_END = re.compile(rb"\n\n|\r\n\r\n")
+_HEADER_END = re.compile(rb"\n(?:\n|(?<=\r\n)\r\n)")
 
 
 class Message(NamedTuple):

@@ -2,25 +2,21 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
-from typing import TypeVar
 
 from msgspec.structs import replace
 
-from filterd import limits
 from filterd.frontends.spamd import verdict
 from filterd.frontends.spamd.connection import BLANK_LINE, LINE_END, Connection
 from filterd.frontends.spamd.envelope import envelope_of
 from filterd.frontends.spamd.message import Message, receive
 from filterd.frontends.spamd.request import Request, RequestError, read_fields, read_first_line
 from filterd.frontends.spamd.tell import Tell, read_tell
-from filterd.mail.scan import Data, in_pieces
+from filterd.mail.scan import in_pieces
 from filterd.pipeline.pipeline import Pipeline
 from filterd.pipeline.reply import Reply
 from filterd.pipeline.scan import Scan
-
-T = TypeVar("T")
 
 _OK = b"SPAMD/1.1 0 EX_OK\r\n"
 
@@ -49,7 +45,7 @@ class Session:
             raise RequestError("TELL is off; set spamd.tell = true", os.EX_NOPERM)
         tell = read_tell(request) if command == "TELL" else None
         sent = await receive(connection.stream, request, settings.state_dir)
-        message = await _reading(sent, Message.of, sent, settings.state_dir)
+        message = await self._pipeline.reading(sent, Message.of, sent, settings.state_dir)
         await (self._teach(tell, message) if tell else self._score(request, message))
 
     async def _teach(self, tell: Tell, message: Message) -> None:
@@ -95,7 +91,7 @@ class Session:
             return replace(scan, data=header).tagged(fields, also_drop=("x-spam-level",))
 
         sent = message.sent
-        header, start = await _reading(sent, message.new_header, tag)
+        header, start = await self._pipeline.reading(sent, message.new_header, tag)
         if request.command == "HEADERS":
             start = len(sent)
         body = in_pieces(sent, start)
@@ -106,13 +102,6 @@ class Session:
         for piece in body:
             await self._connection.write(piece)
             await asyncio.sleep(0)
-
-
-async def _reading(data: Data, step: Callable[..., T], *arguments: object) -> T:
-    """Run a step whose time grows with `data`, in a thread if it would hold up other clients."""
-    if len(data) <= limits.IN_MEMORY:
-        return step(*arguments)
-    return await asyncio.to_thread(step, *arguments)
 
 
 def _answer_header(request: Request, score: float, length: int) -> bytes:
