@@ -2,9 +2,10 @@
 
 import heapq
 import re
-from collections import defaultdict
-from itertools import accumulate
+from array import array
 from typing import NamedTuple
+
+import cython
 
 from filterd.classify import odds, stretch
 from filterd.classify.clue import Clue, PlainClue
@@ -39,14 +40,20 @@ class Evidence(NamedTuple):
     indicators: dict[Classifier, float]
     pieces: list[Clue]  # the whole excerpt, in order
 
-    def strongest(self) -> list[Clue]:
+    def strongest(self, most: int | None = None) -> list[Clue]:
         """Return each distinct word or field once, by the size of its pull."""
-        pulls: defaultdict[tuple[str, str], float] = defaultdict(float)
-        for place, text, pull in self.pieces:
-            shown = text.strip().lower() if place in ("subject", "text") else text.strip()
-            pulls[place, "(HTML markup)" if place == "html" else shown] += pull
-        clues = [Clue(place, text, pull) for (place, text), pull in pulls.items() if pull]
-        return sorted(clues, key=lambda clue: -abs(clue.pull))
+        pulls: dict[tuple[str, str], float] = {}
+        place: str
+        text: str
+        for piece in self.pieces:
+            place, text, pull = piece[0], piece[1].strip(), piece[2]
+            if place in ("subject", "text"):
+                text = text.lower()
+            key = place, "(HTML markup)" if place == "html" else text
+            pulls[key] = pulls.get(key, 0.0) + pull
+        sizes = {key: abs(pull) for key, pull in pulls.items() if pull}
+        keys = sorted(sizes, key=sizes.__getitem__, reverse=True)[:most]
+        return [Clue(key[0], key[1], pulls[key]) for key in keys]
 
 
 def gather(model: Model, excerpt: Excerpt, classifier: Classifier) -> Evidence:
@@ -98,23 +105,45 @@ def _besides_tokens(model: Model, score: Score) -> list[PlainClue]:
 def _pieces(model: Model, excerpt: Excerpt, classifier: Classifier) -> list[Clue]:
     tokens, spans = locate(excerpt)
     # Each token's pull is spread over the bytes that it covers.
-    changes = [0.0] * (len(excerpt.pack()) + 2)
-    for (start, end), pull in zip(spans, model.pulls(tokens, classifier), strict=True):
-        changes[start] += pull / (end - start)
-        changes[end] -= pull / (end - start)
-    before = [0.0, *accumulate(accumulate(changes))]
+    size: cython.long = len(excerpt.pack()) + 3
+    before = cython.declare("double[::1]", array("d", bytes(8 * size)))
+    pulls: list[float] = model.pulls(tokens, classifier)
+    start: cython.long
+    end: cython.long
+    for index in range(len(pulls)):
+        start, end = spans[index]
+        share: cython.double = pulls[index]
+        before[start + 1] += share / (end - start)
+        before[end + 1] -= share / (end - start)
+    # Summed once, these changes give the pull of each byte; summed again, that of all before it.
+    of_byte: cython.double = 0.0
+    for at in range(1, size):
+        of_byte += before[at]
+        before[at] = before[at - 1] + of_byte
 
     # What falls on the separator of an empty section goes to the next piece, or else the last.
-    pieces, position, given = [], 0, 0.0
-    for name, section in excerpt._asdict().items():
-        stop = position + len(section) + 1
+    pieces: list[Clue] = []
+    position: cython.long = 0
+    given: cython.long = 0
+    section: bytes
+    for name, section in zip(Excerpt._fields, excerpt, strict=True):
+        stop: cython.long = position + len(section) + 1
         if section:
             pattern, place = _SECTIONS[name]
-            texts = re.findall(pattern, section.decode())
-            for number, text in enumerate(texts, 1):
-                end = stop if number == len(texts) else position + len(text.encode())
-                pieces.append(Clue(place, text, round(before[end] - given, 9)))
-                position, given = end, before[end]
+            texts: list[str] = re.findall(pattern, section.decode())
+            for number in range(len(texts)):
+                text: str = texts[number]
+                end = stop if number == len(texts) - 1 else position + len(text.encode())
+                pull = _rounded(before[end] - before[given])
+                pieces.append(tuple.__new__(Clue, (place, text, pull)))  # as Clue(...), but faster
+                position = given = end
         position = stop
-    pieces[-1] = pieces[-1]._replace(pull=round(pieces[-1].pull + before[-1] - given, 9))
+    last = pieces[-1]
+    pieces[-1] = last._replace(pull=_rounded(last.pull + before[size - 1] - before[given]))
     return pieces
+
+
+@cython.cfunc
+def _rounded(pull: cython.double) -> cython.double:
+    """To nine places, so that what the sums have left over is no pull."""
+    return (pull * 1e9 + 0.5) // 1 / 1e9

@@ -60,7 +60,7 @@ def _print(source: str, explanation: Explanation, most: int) -> None:
         print("\nWhen it arrived:")
     for sentence in checks:
         say(f"  {sentence}")
-    clues = evidence.strongest()[:most]
+    clues = evidence.strongest(most)
     for label, sign in (("spam", 1), ("ham", -1)):
         if chosen := [clue for clue in clues if clue.pull * sign > 0]:
             print(f"\nToward {label}, in log-odds:")

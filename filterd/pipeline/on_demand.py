@@ -38,7 +38,7 @@ class Explanation(NamedTuple):
         return self.decision.as_json() | {
             "classifiers": self.evidence.indicators,
             "checks": self.checks,
-            "evidence": [clue._asdict() for clue in self.evidence.strongest()[:most]],
+            "evidence": [clue._asdict() for clue in self.evidence.strongest(most)],
         }
 
 
