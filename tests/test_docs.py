@@ -81,6 +81,8 @@ def test_links_lead_somewhere_and_settings_load(page, tmp_path):
         target = page.parent / name if name else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
+    for name in re.findall(r"python -m bench\.(\w+)", text):
+        assert (ROOT / "bench" / f"{name}.py").exists()
     assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
     appended = re.findall(r"(?s)filterd.toml <<'EOF'\n(.*?)EOF", text)
     shown = re.findall(r"(?s)```toml\n(.*?)```", text)
