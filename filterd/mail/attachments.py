@@ -3,7 +3,6 @@
 import io
 import re
 import unicodedata
-import zipfile
 from collections.abc import Iterator
 
 from filterd.mail.budget import Budget
@@ -73,6 +72,8 @@ def _in_attached_message(part: Part, budget: Budget, depth: int) -> Iterator[str
 
 def _zip_listing(part: Part) -> list[str]:
     """Nothing is unpacked, and an encrypted zip still shows its names."""
+    import zipfile  # it takes a while to load
+
     for tail in _tails(part):
         try:
             with zipfile.ZipFile(io.BytesIO(tail)) as archive:

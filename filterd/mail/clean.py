@@ -26,10 +26,10 @@ _KINDS = cython.declare(bytearray, bytearray(0x20000))
 _REPLACEMENTS = cython.declare(dict[int, bytes], {})
 
 # Besides the format characters: fillers, selectors, and lines drawn through or under a letter.
-_DRAW_NOTHING = (
-    *(range(0x0332, 0x0339), range(0x034F, 0x0350), range(0x115F, 0x1161), range(0x17B4, 0x17B6)),
-    *(range(0x180B, 0x180F), range(0x3164, 0x3165), range(0xFE00, 0xFE10), range(0xFFA0, 0xFFA1)),
-)
+_DRAW_NOTHING = {
+    *(*range(0x0332, 0x0339), 0x034F, 0x115F, 0x1160, 0x17B4, 0x17B5, *range(0x180B, 0x180F)),
+    *(0x3164, *range(0xFE00, 0xFE10), 0xFFA0),
+}
 _BRAILLE_BLANK = "\u2800"
 _STYLED_LETTER = (
     r"(?:LATIN LETTER SMALL CAPITAL|(?:NEGATIVE )?(?:CIRCLED|SQUARED|FULLWIDTH)"
@@ -77,7 +77,7 @@ def _reversed(found: re.Match[str]) -> str:
 def _squeeze(text: bytes) -> list[bytes]:
     found: list[bytes] = []
     buffer = bytearray(len(text))
-    byte: cython.p_const_uchar = text
+    byte: cython.p_const_uchar = text  # read below `end`
     out: cython.p_uchar = buffer  # `size` never passes `at`
     spaced: cython.p_const_uchar = _SPACED  # has an entry for each byte
     size: cython.long = 0
@@ -221,7 +221,8 @@ def _kind_of(code: cython.long) -> cython.long:
 
 def _look_up(code: int) -> int:
     character = chr(code)
-    if unicodedata.category(character) == "Cf" or any(code in r for r in _DRAW_NOTHING):
+    category, name = unicodedata.category(character), unicodedata.name(character, "")
+    if category == "Cf" or code in _DRAW_NOTHING:
         return _INVISIBLE
     plain, kind = unicodedata.normalize("NFKC", character), _REPLACED
     if character.isspace() or character == _BRAILLE_BLANK:
@@ -230,11 +231,11 @@ def _look_up(code: int) -> int:
         kind = _MARK
     elif 0x1D400 <= code <= 0x1D6A3:  # mathematical letters
         kind = _STYLED
-    elif styled := re.fullmatch(_STYLED_LETTER, unicodedata.name(character, "")):
+    elif "LATIN" in name and (styled := re.fullmatch(_STYLED_LETTER, name)):
         plain, kind = styled[1].lower() if plain == character else plain, _STYLED
     elif plain == character or len(plain) > _LONGEST_REPLACEMENT:
         # Only marks and the letters of these scripts join what is before them, or have look-alikes.
         may_change = 0x370 <= code <= 0x13F5 or 0xFFFF < code < 0x1F000
-        return _PLAIN if may_change or unicodedata.category(character)[0] == "M" else _FINAL
+        return _PLAIN if may_change or category[0] == "M" else _FINAL
     _REPLACEMENTS[code] = plain.encode()
     return kind

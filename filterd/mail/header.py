@@ -32,10 +32,7 @@ class Header:
     lines = cython.declare(list[bytes], visibility="readonly")  # each is that name, `: ` and value
     is_ascii = cython.declare(cython.bint, visibility="readonly")
     body = cython.declare(cython.long, visibility="readonly")  # where it starts in the message
-    # It was read from text[start:end].
-    text: bytes
-    start: cython.long
-    end: cython.long
+    block: bytes  # as it was written
 
     @property
     def texts(self) -> list[str]:
@@ -43,9 +40,7 @@ class Header:
 
     @property
     def fields(self) -> list[tuple[str, str]]:
-        starts = [
-            line for line in self.text[self.start : self.end].split(b"\n") if line[:1] not in b" \t"
-        ]
+        starts = [line for line in self.block.split(b"\n") if line[:1] not in b" \t"]
         names = [line.partition(b":")[0].rstrip().decode() for line in starts]
         return list(zip(names, self.texts, strict=True))
 
@@ -73,8 +68,10 @@ def read_header(data: Data, start: cython.long = 0, end: cython.long = -1) -> He
         data if isinstance(data, bytes) else data[start : min(start + _READ_WHOLE + _JUDGED, end)]
     )
     header = _read(text, start - offset, min(end - offset, start - offset + _READ_WHOLE + _JUDGED))
-    if header.end - header.start <= _READ_WHOLE:
-        header.body = _after_blank_line(text, header.end, end - offset) + offset
+    if len(header.block) <= _READ_WHOLE:
+        header.body = (
+            _after_blank_line(text, start - offset + len(header.block), end - offset) + offset
+        )
         return header
     stop = _long_header_end(data, start, end)
     cut: cython.long = max(start, data.rfind(b"\n", start, start + READ_WHOLE))
@@ -98,7 +95,7 @@ def read_message_header(data: Data, start: cython.long = 0, end: cython.long = -
 def _read(text: bytes, at: cython.long, end: cython.long) -> Header:
     """As in Postfix, the first line that is neither a field nor a continuation starts the body."""
     header: Header = Header.__new__(Header)
-    header.names, header.lines, header.text, header.start = [], [], text, at
+    header.names, header.lines, start = [], [], at
     buffer = bytearray(_JUDGED)
     byte: cython.p_const_uchar = text  # read where `_colon` and `_line_end` have been
     line: cython.p_uchar = buffer  # it has room for a name, and is enlarged for each line
@@ -132,18 +129,20 @@ def _read(text: bytes, at: cython.long, end: cython.long) -> Header:
             if at == end or byte[at] not in b" \t":
                 break
         header.lines.append(cython.cast(bytes, line[:size]))
-    header.end = at
-    bits: cython.char = 0
-    has_stray_return: cython.char = 0
-    for index in range(header.start + 1, at):
-        before: cython.char = byte[index - 1]
-        this: cython.char = byte[index]
-        bits |= this
-        has_stray_return |= (before == ord("\r")) & (this != ord("\n"))
-    header.is_ascii = not bits & 0x80
-    if has_stray_return:
+    header.block = byte[start:at] if at > start else b""
+    header.is_ascii = header.block.isascii()
+    if _has_stray_return(header.block):
         header.lines = [whole.replace(b"\r", b"") for whole in header.lines]
     return header
+
+
+@cython.cfunc
+def _has_stray_return(text: bytes) -> cython.bint:
+    byte: cython.p_const_uchar = text  # read from 0 to its end
+    found: cython.char = 0
+    for at in range(1, len(text)):
+        found |= (byte[at - 1] == ord("\r")) & (byte[at] != ord("\n"))
+    return found != 0
 
 
 @cython.cfunc

@@ -31,10 +31,15 @@ class Link(msgspec.Struct, frozen=True, gc=False):
 
 def read_links(links: list[Link], tricks: set[str]) -> list[str]:
     """Return the first hosts that links go to. Note a link that shows one and goes to another."""
-    if len(links) > _LINKS_SCORED:
-        links = list(dict.fromkeys(links))[:_LINKS_SCORED]
     hosts: dict[str, bool] = {}
+    seen: set[Link] = set()
     for link in links:
+        if len(links) > _LINKS_SCORED:  # or else it does not matter which are the same
+            if len(seen) == _LINKS_SCORED:
+                break
+            if link in seen:
+                continue
+            seen.add(link)
         found = _hosts(link.url)
         for host in found:
             hosts[host] = True

@@ -1,5 +1,7 @@
 """How a page is held in tables of numbers, since an object for each tag costs more than its work.
 
+Compiled modules copy these constants into C numbers.
+
 A token or a node is a row of such a table, and is known by the index of its first column.
 """
 

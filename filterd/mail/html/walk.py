@@ -9,7 +9,7 @@ import cython
 from filterd.mail.budget import Budget
 from filterd.mail.clean import GAP_LINES
 from filterd.mail.html import defaults, layout, targets
-from filterd.mail.html.cascade import Bill, Cascade
+from filterd.mail.html.cascade import Cascade
 from filterd.mail.html.entities import Entities
 from filterd.mail.html.selectors import Rule
 from filterd.mail.html.style import Declared, Style
@@ -40,6 +40,8 @@ _KEEPS_LINES = cython.declare(cython.long, layout.KEEPS_LINES)
 _IS_REVERSED = cython.declare(cython.long, layout.IS_REVERSED)
 _GAP_ABOVE = cython.declare(cython.long, layout.GAP_ABOVE)
 _GAP_BELOW = cython.declare(cython.long, layout.GAP_BELOW)
+_IN_SVG = cython.declare(cython.long, layout.HAS_HREF << 1)
+_IS_QUIRKY = cython.declare(cython.long, layout.HAS_HREF << 2)
 
 _NOT_TEXT = ("script", "style")
 _NAMES = {key_of(x): x for x in (*defaults.NAMES, *_NOT_TEXT, *targets.NAMES, "br", "font")}
@@ -76,7 +78,7 @@ class _Look:
     # What it was made from.
     key: cython.long
     styling: bytes
-    context: cython.long  # whether it has an `href`, is in SVG, and is on a page with quirks
+    context: cython.long  # _HAS_HREF, _IN_SVG and _IS_QUIRKY
     bill: list[tuple[object, int]] | None
 
     name: str
@@ -122,7 +124,7 @@ class _Walk:
     boxes: list[_Box | None]  # by a hash of what they were made for
     scopes: cython.long
     shown: bytearray
-    size: cython.long  # of what is used of that
+    size: cython.long  # bytes of that in use
     hidden: list[list[bytes]]  # each stretch that shown text does not interrupt
     links: list[Link]
     images: list[Link]
@@ -196,30 +198,12 @@ class _Walk:
 
     @cython.cfunc
     def box_of(self, element: cython.long, outer: _Box) -> _Box:
-        html, key = self.html, self.nodes[element + _NAME]
+        key, flags = self.nodes[element + _NAME], self.nodes[element + _FLAGS]
         start, end = self.nodes[element + _STYLING_START], self.nodes[element + _STYLING_END]
-        context: cython.long = self.nodes[element + _FLAGS] & _HAS_HREF != 0
-        context += 2 * outer.in_svg + 4 * self.is_quirky
-        mixed = _mixed(html, start, end, ((key ^ key >> 27) & 0xFFFFFFF) + context)
+        context = flags & _HAS_HREF | _IN_SVG * outer.in_svg | _IS_QUIRKY * self.is_quirky
         rules: list[Rule] = (self.matching is not None and self.matching(element)) or _NO_RULES
-        if end < 0:
-            return self.lay_out(self.new_look(element, context, rules), outer)
-        look: _Look | None
-        if rules:
-            source = (key, _slice(html, start, end), context, *[rule[1] for rule in rules])
-            if (look := self.ruled.get(source)) is None:
-                look = self.ruled[source] = self.new_look(element, context, rules)
-        else:
-            look = _LOOKS[mixed & 2047]
-            if (
-                look is None
-                or look.key != key
-                or look.context != context
-                or not _is_same(look.styling, html, start, end)
-            ):
-                look = self.new_look(element, context, rules)
-                if look.bill is not None and end - start <= _LONGEST_REMEMBERED:
-                    _LOOKS[mixed & 2047] = look
+        mixed = _mixed(self.html, start, end, ((key ^ key >> 27) & 0xFFFFFFF) + 61 * context)
+        look = self.look_of(element, context, rules, mixed)
         place = (mixed + 37 * outer.scope) & 255
         box = self.boxes[place]
         if box is None or box.look is not look or box.outer_scope != outer.scope:
@@ -227,6 +211,29 @@ class _Walk:
                 look = self.new_look(element, context, rules)
             box = self.boxes[place] = self.lay_out(look, outer)
         return box
+
+    @cython.cfunc
+    @cython.inline
+    def look_of(
+        self, element: cython.long, context: cython.long, rules: list[Rule], mixed: cython.long
+    ) -> _Look:
+        key = self.nodes[element + _NAME]
+        start, end = self.nodes[element + _STYLING_START], self.nodes[element + _STYLING_END]
+        if end < 0:
+            return self.new_look(element, context, rules)
+        if rules:
+            source = (key, _slice(self.html, start, end), context, *[rule[1] for rule in rules])
+            if source not in self.ruled:
+                self.ruled[source] = self.new_look(element, context, rules)
+            return self.ruled[source]
+        look: _Look | None = _LOOKS[mixed & 2047]
+        if look is not None and look.key == key and look.context == context:  # noqa: SIM102
+            if _is_same(look.styling, self.html, start, end):
+                return look
+        look = self.new_look(element, context, rules)
+        if look.bill is not None and end - start <= _LONGEST_REMEMBERED:
+            _LOOKS[mixed & 2047] = look
+        return look
 
     @cython.cfunc
     def new_look(self, element: cython.long, context: cython.long, rules: list[Rule]) -> _Look:
@@ -241,11 +248,10 @@ class _Walk:
             attributes = self.scanner.styling(
                 self.nodes[element + _START], self.nodes[element + _END]
             )
-            bill: Bill | None
-            properties, bill = self.cascade.properties_of(name, attributes, rules)
-            look.bill = bill
-        in_svg, is_open = context & 2 != 0, "open" in attributes
-        defaults.add_defaults(properties, name, context & 1 != 0, is_open, in_svg, self.is_quirky)
+            properties, look.bill = self.cascade.properties_of(name, attributes, rules)
+        in_svg, is_open = context & _IN_SVG != 0, "open" in attributes
+        has_href = context & _HAS_HREF != 0
+        defaults.add_defaults(properties, name, has_href, is_open, in_svg, self.is_quirky)
         display = defaults.display_of(name, properties)
         look.declared = Declared(properties, display) if properties or display == "none" else None
         look.name, look.is_text, look.has_link = name, name not in _NOT_TEXT, name in targets.NAMES
