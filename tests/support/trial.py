@@ -153,7 +153,7 @@ class Trial(ExitStack):
             self.counts["copies twice"] += delivered[copy] + held[copy] > 1
         self.counts["reports confirmed"], self.counts["digests"] = len(self._reported), len(digests)
         self.counts["in the history"] = len(site.json("history"))
-        unforeseen = r"(?m)^.*(?:Traceback|internal-failed| at=\S+\.py:).*"
+        unforeseen = r"(?m)^.*(?:Traceback.*(?:\n .*)*\n?|internal-failed| at=\S+\.py:).*"
         for name, found in {
             "lost": self._accepted - {*delivered, *held, *self._deleted},
             "report lost": self._reported - taught,
@@ -168,12 +168,13 @@ class Trial(ExitStack):
             with suppress(*_BROKEN_CONNECTION):
                 step()
 
-    def _mail(self, headers=""):
+    def _mail(self, headers="", may_be_large=True):
         """Return a number, and GTUBE or some mixture of ham and spam that has it as its subject."""
         number = next(self._numbers)
         fields = {"number": number, "subject": f"n{number}", "headers": headers}
         if number % 3 == 0:
-            return number, gtube(**fields)
+            is_spooled = may_be_large and number % 60 == 0
+            return number, gtube(**fields) + b"A line of filler.\r\n" * 20_000 * is_spooled
         ham, spam = (body_of(made_up(label, number)).decode().split() for label in ("ham", "spam"))
         cut = random.randrange(len(ham) + 1)
         return number, message(" ".join(ham[:cut] + spam[cut:]), **fields)
@@ -202,7 +203,8 @@ class Trial(ExitStack):
     def _never_held(self):
         """This client goes on while the others wait for the quarantine."""
         port, client = random.choice([(self.site.port, "192.0.2.1"), (self.postfix.port, None)])
-        self._send(port, *self._mail(), ["tagged@example.test", "postmaster@example.test"], client)
+        to = ["tagged@example.test", "postmaster@example.test"]
+        self._send(port, *self._mail(may_be_large=False), to, client)
 
     def _to_milter(self):
         self._send(self.postfix.port, *self._mail(), _some_recipients())
