@@ -43,7 +43,7 @@ def proxy(folder, stack):
     """Daemons take turns at the same mail. All their processes count, until all is written."""
     sink, server = stack.enter_context(smtp_sink()), new_database(folder, stack)
     messages = [on_the_wire(path) for _, path in rows_of("sa")[::2]]
-    heading("database", "CPU µs a message, without", "with history", "speed lost (range)", "target")
+    heading("database", "CPU µs a message, without", "with history", "speed lost (range)")
     for engine in ("SQLite", "PostgreSQL"):
         sites = [Site(folder / f"{engine}-{days}", sink) for days in (0, 30)]
         for site, days in zip(sites, (0, 30), strict=True):
@@ -59,7 +59,7 @@ def proxy(folder, stack):
             f"{1e6 * statistics.median(x) / len(messages):.0f}" for x in zip(*pairs, strict=True)
         ]
         spread = f"{statistics.median(lost):.1%} ({lost[0]:.1%} to {lost[-1]:.1%})"
-        row(engine, *costs, spread, "10%")
+        row(engine, *costs, spread)
         assert len(sites[1].json("history")) == 200 + ROUNDS * len(messages)
         for site in sites:
             site.stop()
@@ -111,7 +111,7 @@ def search(folder, stack, engine, rows):
         site.configure({"database.url": new_database(folder, stack).new_url()})
     with site.store() as store:
         oldest = fill(store.history, rows)
-        heading(f"{rows:,} rows on {engine}, a page of 50", "found", "ms, slowest of 3", "target")
+        heading(f"{rows:,} rows on {engine}, a page of 50", "found", "ms, slowest of 3")
         for name, words in {
             "no words": "",
             "id": oldest.id,
@@ -138,7 +138,7 @@ def search(folder, stack, engine, rows):
                 start = time.perf_counter()
                 found = store.history.search(words, limit=50)
                 seconds.append(time.perf_counter() - start)
-            row(name, len(found), f"{1000 * max(seconds):.0f}", 300)
+            row(name, len(found), f"{1000 * max(seconds):.0f}")
 
 
 def main():

@@ -2,6 +2,7 @@
 
 Needs root, and `sh tests/unpack-spamd.sh spamd`. Both learn every other message of sa, and then
 score COUNT of the rest. Each has a process for every core, and logs every message.
+CPU time is that of the servers alone. Elapsed time includes the clients, which share their cores.
 """
 
 import os
@@ -19,7 +20,6 @@ from tests.support.spamd import ENVIRONMENT, UNPACKED, ask
 from tests.support.system import eventually, free_port
 
 ROUNDS = 3
-TARGET = 30
 REPEATS = 10  # of filterd's turn, which would otherwise be too short for the CPU clock
 
 
@@ -82,8 +82,8 @@ def main():
             time.sleep(2.5)
 
         heading(
-            *("client", "filterd, messages a second", "spamd", "ratio (range)"),
-            *("filterd, messages a CPU-second", "spamd", "ratio (range)", "target"),
+            *("client", "filterd, messages a CPU-second", "spamd", "ratio (range)"),
+            *("filterd, messages a second", "spamd", "ratio (range)"),
         )
         for name, send in (
             ("CHECK, from a client that does not fork", with_socket("CHECK")),
@@ -98,7 +98,7 @@ def main():
             by_clock, by_cpu = (
                 [(a[n], b[n]) for a, b in zip(ours, theirs, strict=True)] for n in (0, 1)
             )
-            row(name, *cells(by_clock), *cells(by_cpu), TARGET)
+            row(name, *cells(by_cpu), *cells(by_clock))
 
 
 if __name__ == "__main__":

@@ -107,4 +107,7 @@ async def _save_regularly(pipeline: Pipeline) -> None:
             await asyncio.sleep(_SAVE_SECONDS / 8)
             if pipeline.store.history.waiting >= _SAVE_AT:
                 break
-        await asyncio.to_thread(pipeline.recorder.save)
+        try:
+            await asyncio.to_thread(pipeline.recorder.save)
+        except Exception as error:  # or nothing would ever be saved again
+            pipeline.fault(error, task="save")

@@ -1,4 +1,4 @@
-"""A socket on the event loop. Lighter than asyncio's streams: a wait is one future and no timer."""
+"""A socket on the event loop. Lighter than asyncio's streams: a wait costs only a future."""
 
 import asyncio
 import math
@@ -64,7 +64,9 @@ class Stream:
         if self._waiter is not None:
             self._read_if_there_is_room()
             self._waiting_since = self._loop.time()
-            if self._timer is None:
+            if self._waiting_since > self._deadline:  # a peer that never pauses evades the timer
+                self._time_out()
+            elif self._timer is None:
                 self._start_timer()
         return waiter
 
@@ -135,6 +137,7 @@ class Stream:
         self.has_ended, self.is_full = True, False
         if self._timer is not None:
             self._timer.cancel()
+            self._timer = None
         self._wake()
 
     def pause_writing(self) -> None:
@@ -205,11 +208,12 @@ class Stream:
         elif self.transport.is_closing():  # a peer that does not read would keep it open
             self.transport.abort()
         elif self._waiter is not None:
-            self._step = self._time_out
-            self._wake()
+            self._time_out()
         else:
             self._waiting_since = self._loop.time()
             self._start_timer()
 
     def _time_out(self) -> None:
-        raise self._on_timeout()
+        waiter, self._waiter, self._step = self._waiter, None, None
+        if not waiter.done():
+            waiter.set_exception(self._on_timeout())

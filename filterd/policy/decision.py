@@ -39,11 +39,11 @@ class Decision(NamedTuple):
 
     def headers(self, scan_id: str) -> list[tuple[str, str]]:
         # Sieve rules match "yes" anywhere in X-Spam-Status, so it carries no reason.
-        answer = "Yes" if self.verdict == "spam" else "No"
+        answer, indicator = "Yes" if self.verdict == "spam" else "No", f"{self.indicator:.4f}"
         fields = [
-            ("X-Spam-Indicator", f"{self.indicator:.4f}"),
+            ("X-Spam-Indicator", indicator),
             ("X-Spam-Indicator-Verdict", self.verdict_text),
-            ("X-Spam-Status", f"{answer}, score={self.indicator:.4f} required={self.required:.4f}"),
+            ("X-Spam-Status", f"{answer}, score={indicator} required={self.required:.4f}"),
         ]
         if self.verdict == "spam":
             fields.append(("X-Spam-Flag", "YES"))

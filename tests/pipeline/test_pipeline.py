@@ -4,9 +4,11 @@ import asyncio
 import threading
 import time
 from contextlib import closing
+from functools import partial
 
 import pytest
 
+from filterd.daemon import children
 from filterd.errors import RelayError
 from filterd.mail.envelope import Envelope
 from filterd.pipeline import scorer
@@ -116,3 +118,21 @@ def test_the_history_shows_the_subject_as_it_was_sent(pipeline):
         asyncio.run(pipeline.process(ENVELOPE, message(subject=subject), answering(OK)))
     pipeline.recorder.save()
     assert [x.as_json()["subject"] for x in pipeline.store.history.search()] == subjects[::-1]
+
+
+def test_saving_goes_on_after_an_unforeseen_fault(pipeline, monkeypatch):
+    async def main():
+        stopping, results = asyncio.Event(), [ZeroDivisionError()]
+        stop = partial(asyncio.get_running_loop().call_soon_threadsafe, stopping.set)
+
+        def save(**_):
+            if results:
+                raise results.pop()
+            stop()
+
+        monkeypatch.setattr(pipeline.recorder, "save", save)
+        await children.serve([], pipeline, stopping)
+
+    monkeypatch.setattr(children, "_SAVE_SECONDS", 0)
+    asyncio.run(main())
+    assert pipeline.counters.total("internal") == 1
