@@ -11,7 +11,7 @@ import atheris
 with atheris.instrument_imports(include=["filterd"]):
     from filterd.mail.content import UNREADABLE
     from filterd.mail.excerpt import LONGEST, Excerpt
-    from filterd.mail.html import values  # noqa: F401
+    from filterd.mail.html import values, walk  # noqa: F401
     from filterd.mail.identity import identity
     from filterd.mail.reading import read_excerpt
     from filterd.store.format_1.identity import identity as old_identity

@@ -156,16 +156,22 @@ def _plain_characters(text: bytes, tricks: set[str]) -> bytes:
 @cython.wraparound(False)
 def _skip(text: bytes, at: cython.long, most: cython.long) -> cython.long:
     """Return where the next character is whose kind is above `most`, or the end."""
-    kinds: cython.p_uchar = _KINDS  # read below `size`
-    size: cython.long = len(_KINDS)
-    while at < len(text):
-        first: cython.long = text[at]
+    byte: cython.p_const_uchar = text  # read below `end`
+    kinds: cython.p_uchar = _KINDS  # it has an entry for each code of 16 bits
+    end: cython.long = len(text)
+    while at < end:
+        first: cython.long = byte[at]
         if first < 0x80:
             at = _after_ascii(text, at)
             continue
-        code = _code_at(text, at)
-        kind: cython.long = kinds[code] if code < size else _UNKNOWN
-        if (kind or _kind_of(code)) > most:
+        if first >> 4 == 0xE and at + 2 < end:  # three bytes, as in all of Chinese and Japanese
+            code: cython.long = (
+                (first & 0xF) << 12 | (byte[at + 1] & 0x3F) << 6 | byte[at + 2] & 0x3F
+            )
+            if _UNKNOWN < kinds[code] <= most:
+                at += 3
+                continue
+        if _kind_of(_code_at(text, at)) > most:
             break
         at += _width(first)
     return at
