@@ -146,7 +146,8 @@ def time_lessons(timings):
     timings.get("`/metrics`", "/metrics")
     argv, data = ("train", "--user", USER, "--spam", "-"), made_up("spam", next(_numbers))
     timings.command("A report by `train --user`", *argv, stdin=data)
-    timings.daemon("A report by TELL", lambda: report(USER), 5)
+    timings.daemon("A report by TELL, each of a worker's first 3", lambda: report(USER), 3)
+    timings.daemon("A report by TELL, later", lambda: report(USER), 5)
     timings.daemon("A report from Dovecot, each of 100", reports_from_dovecot, each=100)
 
 
