@@ -91,6 +91,7 @@ class Supervisor:
         log.event("ready", listen=where, workers=self._settings.workers, pid=os.getpid())
         systemd.notify("READY=1")
         self._supervise()
+        signal.set_wakeup_fd(-1)  # a child may end after that socket has been closed
         systemd.notify("STOPPING=1")
         self._stop()
         log.event("stopped")
