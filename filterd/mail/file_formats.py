@@ -82,11 +82,12 @@ def is_mbox(data: Data, start: int) -> bool:
 
 def split_mbox(data: Data, start: int) -> Iterator[tuple[Data, bool]]:
     """Yield each message of the mbox that begins at `start`, and whether more follow."""
-    start, separators = data.find(b"\n", start) + 1, _pattern(b"\n" + _SEPARATOR)
+    start, separators = data.find(b"\n", start) + 1, _pattern(_SEPARATOR)
     while start < len(data):
-        first = find(b"\nFrom", data, start)  # much faster than the pattern gets there
-        separator = separators.search(data, first) if first >= 0 else None
-        message: Data = data[start : separator.start() + 1 if separator else len(data)]
+        separator, end = None, start
+        while not separator and (end := find(b"\nFrom ", data, end) + 1):
+            separator = separators.match(data, end)
+        message: Data = data[start : end if separator else len(data)]
         start = separator.end() if separator else len(data)
         if find(b">From", message) >= 0:
             message = re.sub(rb"\n>(>*From )", rb"\n\1", without_old_separators(message))
@@ -95,11 +96,15 @@ def split_mbox(data: Data, start: int) -> Iterator[tuple[Data, bool]]:
 
 def is_expunged(message: Data) -> bool:
     """Thunderbird leaves moved and deleted mail in an mbox until it is compacted."""
-    return bool(_pattern(rb"X-Mozilla-Status: [0-9a-fA-F]{3}[89a-fA-F]").search(message, 0, 200))
+    if find(b"X-Mozilla-Status: ", message, 0, 200) < 0:
+        return False
+    return bool(re.search(rb"X-Mozilla-Status: [0-9a-fA-F]{3}[89a-fA-F]", message[:200]))
 
 
 def is_gmail_junk(message: Data) -> bool:
     """Gmail exports all mail as one mbox, with its labels in the account's language."""
+    if find(b"X-Gmail-Labels:", message, 0, 4096) < 0:
+        return False
     labels = _pattern(rb"X-Gmail-Labels:(.*(?:\n[ \t].*)*)").search(message, 0, 4096)
     if not labels or re.search(rb"\n\r?\n", message[: labels.start()]):  # quoted in the body
         return False

@@ -21,6 +21,7 @@ _IN_SIGNS = (
     r"(?: ?[(\[][\d./ ]{1,12}[)\]])?:?"
 )
 _LEADING = rf"^\s*{_WORDS} ?[:?]{{1,2}}(?: |$)"
+_TAG = rf"(?i)(?=[\[{{(<【*+#!=])(?:{_IN_BRACKETS}|{_IN_SIGNS})|{_LEADING}"
 _HINTS = tuple("spam junk bulk phish uce спам pourriel sirable 迷惑 垃圾 스팸".split())
 
 
@@ -30,7 +31,7 @@ def without_tags(subject: bytes) -> bytes:
     lower = text.lower()
     for hint in _HINTS:
         if hint in lower:
-            text = re.sub(f"{_IN_BRACKETS}|{_IN_SIGNS}|{_LEADING}", " ", text, flags=re.IGNORECASE)
+            text = re.sub(_TAG, " ", text)
             return " ".join(text.split()).encode()
     return subject
 

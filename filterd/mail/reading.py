@@ -36,6 +36,7 @@ SOURCE_BUDGET = 4 * 1024 * 1024
 _ATTACHMENTS = 20
 _DEEPEST_MESSAGE = 5
 _TEXT_PART_COST = 20
+_QUOTED_FROM = re.compile(b">>{0,8}+From ")
 _GTUBE = GTUBE.encode()
 
 
@@ -145,7 +146,7 @@ class _Reader:
             # Mailboxes quote lines that start with "From ", and not all reversibly.
             text: bytes = page.text
             if find(b">From ", text) >= 0:
-                text = re.sub(b">{1,9}+From ", b"From ", text)
+                text = _QUOTED_FROM.sub(b"From ", text)
             self.is_gtube |= find(_GTUBE, text) >= 0
             found: list[bytes] = passages(text, tricks)
             if is_shown:

@@ -20,7 +20,9 @@ def read_route(hops: list[bytes]) -> bytes:
     """Return the excerpt's section for these lines of a header."""
     route: list[bytes] = []
     for hop in hops:
-        if route or not _is_local(cut(hop, _VALUE + 4 * _FIELD).lower()):
+        if route or not _is_local(
+            (hop if len(hop) < _FIELD else cut(hop, _VALUE + 4 * _FIELD)).lower()
+        ):
             kept = _without_details(hop if len(hop) < 2 * _FIELD else cut(hop, _VALUE + 2 * _FIELD))
             route.append(kept if len(kept) < _FIELD else cut(kept, _VALUE + _FIELD))
     return cut(b"\n".join(route), ROUTE)
@@ -37,16 +39,27 @@ def _is_local(hop: bytes) -> cython.bint:
         return True
     if _last(b"127.0.0.1", hop, len(hop)) >= 0 or _last(b"::1]", hop, len(hop)) >= 0:
         by = _last(b" by ", hop, len(hop))
-        others = client = hop[:by] if by > _VALUE else hop
-        for address in _LOOPBACK:
-            if _last(address, others, len(others)) >= 0:
-                others = others.replace(address, b"")
-        if len(others) < len(client) and not _ADDRESS.search(others):
+        if _is_loopback(hop[:by] if by > _VALUE else hop):
             return True
     for protocol in _LOCAL_PROTOCOLS:
         if _last(protocol, hop, len(hop)) >= 0:
-            return not _SMTP.search(hop, _VALUE)
+            return _last(b"smtp", hop, len(hop)) < 0 or not _SMTP.search(hop, _VALUE)
     return False
+
+
+@cython.cfunc
+@cython.wraparound(False)
+def _is_loopback(client: bytes) -> cython.bint:
+    """Say whether it has an address of this host, and no other."""
+    found: cython.bint = False
+    for at in range(_VALUE, len(client) - 1):
+        # Each address starts with a digit, `a` to `f`, `ipv6` or a colon.
+        if client[at] in b"[(" and client[at + 1] in b"0123456789abcdefi:":
+            if client.startswith(_LOOPBACK, at):
+                found = True
+            elif _ADDRESS.match(client, at):
+                return False
+    return found
 
 
 @cython.cfunc

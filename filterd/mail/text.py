@@ -14,8 +14,7 @@ _ENCODED_WORD = re.compile(r"=\?([\w.:-]{1,40})(?:\*[\w-]{1,20})?\?([bBqQ])\?([^
 _BASE64_DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/="
 _NOT_BASE64 = bytes(set(range(256)) - set(_BASE64_DIGITS))
 _PADDED_SOFT_BREAK = rb"=[ \t]++\r?\n"
-_NOT_ASCII = rb"[\x1b\x80-\xff]"
-_ESCAPE = 0x1B  # with which ISO 2022 switches charsets
+_ESCAPE = cython.declare(cython.long, 0x1B)  # with which ISO 2022 switches charsets
 _UTF8 = webencodings.UTF8
 _DETECTION_SAMPLE = 500
 _DETECTION_COST = 700
@@ -94,8 +93,10 @@ def _is_utf8(data: bytes) -> cython.bint:
 def _detect(data: bytes) -> str:
     import chardet  # its models take 70 ms to load, and most mail needs none
 
-    first = re.search(_NOT_ASCII, data)
-    sample = data[max(0, first.start() - 100) if first else 0 :]
+    first: cython.long = 0
+    while first < len(data) and data[first] < 0x80 and data[first] != _ESCAPE:
+        first += 1
+    sample = data[max(0, first - 100) :]
     era = chardet.EncodingEra.MODERN_WEB
     return chardet.detect(sample, encoding_era=era, max_bytes=_DETECTION_SAMPLE)["encoding"] or ""
 

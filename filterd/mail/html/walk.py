@@ -44,7 +44,8 @@ _IN_SVG = cython.declare(cython.long, layout.HAS_HREF << 1)
 _IS_QUIRKY = cython.declare(cython.long, layout.HAS_HREF << 2)
 
 _NOT_TEXT = ("script", "style")
-_NAMES = {key_of(x): x for x in (*defaults.NAMES, *_NOT_TEXT, *targets.NAMES, "br", "font")}
+_WITH_LINK = frozenset(targets.NAMES)
+_NAMES = {key_of(x): x for x in (*defaults.NAMES, *_NOT_TEXT, *_WITH_LINK, "br", "font")}
 _A = cython.declare(cython.long, key_of("a"))
 _IMG = cython.declare(cython.long, key_of("img"))
 _SUMMARY = cython.declare(cython.long, key_of("summary"))
@@ -91,7 +92,7 @@ class _Look:
 
 
 # Mail repeats its tags, so their looks are remembered from page to page, by a hash.
-_LOOKS = cython.declare(list[_Look | None], [None] * 2048)
+_LOOKS = cython.declare(list[_Look | None], [None] * 4096)
 
 
 @cython.final
@@ -226,13 +227,13 @@ class _Walk:
             if source not in self.ruled:
                 self.ruled[source] = self.new_look(element, context, rules)
             return self.ruled[source]
-        look: _Look | None = _LOOKS[mixed & 2047]
+        look: _Look | None = _LOOKS[mixed & 4095]
         if look is not None and look.key == key and look.context == context:  # noqa: SIM102
             if _is_same(look.styling, self.html, start, end):
                 return look
         look = self.new_look(element, context, rules)
         if look.bill is not None and end - start <= _LONGEST_REMEMBERED:
-            _LOOKS[mixed & 2047] = look
+            _LOOKS[mixed & 4095] = look
         return look
 
     @cython.cfunc
@@ -254,7 +255,7 @@ class _Walk:
         defaults.add_defaults(properties, name, has_href, is_open, in_svg, self.is_quirky)
         display = defaults.display_of(name, properties)
         look.declared = Declared(properties, display) if properties or display == "none" else None
-        look.name, look.is_text, look.has_link = name, name not in _NOT_TEXT, name in targets.NAMES
+        look.name, look.is_text, look.has_link = name, name not in _NOT_TEXT, name in _WITH_LINK
         look.holds_svg = (in_svg and name != "foreignobject") or name == "svg"
         look.is_folded = name == "details" and not is_open
         look.edge = _BREAK if name == "br" else _EDGES.get(display, b"")
