@@ -368,3 +368,13 @@ def test_it_can_listen_on_a_unix_socket(site):
     with socket.socket(socket.AF_UNIX) as client:
         client.connect(f"{site.folder}/smtp")
         assert client.recv(3) == b"220"
+
+
+@pytest.mark.parametrize(("mail_reply", "code"), [("250 Ok", "250"), ("550 No", "550")])
+def test_a_pipelining_next_hop_may_refuse_xforward(trained, sink, mail_reply, code):
+    sink.script["EHLO"] = "250-sink\r\n250-PIPELINING\r\n250 XFORWARD ADDR"
+    sink.script |= {"XFORWARD": "550 Not from you", "MAIL": mail_reply}
+    with Client(trained.start().port) as client:
+        client.say("XFORWARD ADDR=192.0.2.1")
+        assert client.send(HAM).startswith(code)
+    assert len(sink.deliveries) == (code == "250")
