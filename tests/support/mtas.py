@@ -88,21 +88,23 @@ class Postfix:
         eventually(lambda: not old & set(master.children()))
 
     def stop(self):
-        """As `postfix stop`, which would sleep for a second even if nothing runs."""
+        """`postfix stop` would sleep for a second, even if nothing runs."""
         with suppress(FileNotFoundError, psutil.Error):
-            master = self._master()
-            if master.cwd() == str(self.folder / "queue"):  # the pid may be stale
-                master.terminate()
-                eventually(lambda: not is_alive(master))
+            if self._master().cwd() == str(self.folder / "queue"):  # the pid may be stale
+                self._end(signal.SIGTERM)
 
     def kill(self):
-        """Kill the master that `start` made, and its children."""
+        self._end(signal.SIGKILL)
+
+    def _end(self, how):
+        """Return once the master that `start` made, and its children, have let go of the ports."""
         master = self._master()
         master.suspend()
         family = [*master.children(recursive=True), master]
         for process in family:
             with suppress(psutil.NoSuchProcess):
-                process.kill()
+                process.send_signal(how)
+                process.resume()
         eventually(lambda: not any(map(is_alive, family)))
 
     def _master(self):
