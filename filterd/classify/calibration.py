@@ -12,6 +12,7 @@ import math
 from typing import NamedTuple
 
 import cython
+import msgspec
 
 from filterd.classify.layout import HAM, Totals
 
@@ -24,6 +25,7 @@ _PER_MORE_HAM, _ADDED_TO_FEW_SPAM, _LEAST_DRIFT = 3.2, 26, -7.3
 _PER_MORE_SPAM, _ADDED_TO_FEW_HAM = 2.65, 8.5
 _IN_TEXT_VIEWS = 0.85  # the share of that lift which is there before the other views count
 _PER_RECENT_SPAM, _RECENT = 2.7, 200
+_FADING = 1 - 1 / _RECENT
 # Where missed spam is reported and ham never is, the learner comes to call all mail spam. So with
 # next to no ham, each further spam lesson asks for more than it gives.
 _PER_UNOPPOSED_SPAM, _HARMLESS_SPAM, _NEXT_TO_NO_HAM = 0.025, 150, 7
@@ -45,9 +47,10 @@ _FOR_MISTAKES = -2.0
 _MISJUDGED = math.log(0.99 / 0.01)  # ham with these log-odds was taken for certain spam
 
 
-class Line(NamedTuple):
+class Line(msgspec.Struct, frozen=True):
     slope: float
     offset: float
+    drift: float  # how far the mix of lessons has lifted the sums of ham
 
     def log_odds(self, total: float) -> float:
         return self.slope * total + self.offset
@@ -70,15 +73,16 @@ class Calibration(NamedTuple):
         drift = self._drift(lessons)
         threshold = _THRESHOLD + drift + _for_number_of_lessons(lessons) + self._for_kind_of_ham()
         slope = 1 / _squared(1 + max(drift, 0.0) / _FLATTENING)
-        return Line(slope, _SPAM - slope * threshold)
+        return Line(slope, _SPAM - slope * threshold, drift)
 
-    def after(self, total: float, label: int, lessons: Totals) -> "Calibration":
-        """Take in a lesson, whose views summed to `total` when so many `lessons` were learned."""
-        log_odds = self.line(lessons).log_odds(total)
-        ham, spam, caught = (count * (1 - 1 / _RECENT) for count in self[:3])
+    def after(self, total: float, label: int, line: Line) -> "Calibration":
+        """Take in a lesson, whose views summed to `total` under the present `line`."""
+        log_odds: float = line.log_odds(total)
+        ham, spam = self.recent_ham * _FADING, self.recent_spam * _FADING
+        caught = self.caught_spam * _FADING
         if label != HAM:
             return Calibration(ham, spam + 1, caught + (log_odds >= _SPAM), *self[3:])
-        kept, excess = 1 - 1 / _SAMPLE, total - self._drift(lessons)
+        kept, excess = 1 - 1 / _SAMPLE, total - line.drift
         misjudged = [age + 1 for age in self.misjudged if age + 1 < _RECENT]
         if log_odds >= _MISJUDGED:
             misjudged.append(0)
@@ -95,7 +99,6 @@ class Calibration(NamedTuple):
         return len(self.misjudged), min(lessons.ham, _RECENT)
 
     def _drift(self, lessons: Totals) -> float:
-        """Return how far the mix of lessons has lifted the sums of ham."""
         ham, spam = lessons
         if spam > ham:
             drift = _PER_MORE_SPAM * _log_ratio(ham, spam, _ADDED_TO_FEW_HAM)

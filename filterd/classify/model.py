@@ -154,7 +154,7 @@ class Model:
     ) -> None:
         sign = _sign(label)
         before = math.fsum(self.learner.update(tokens, sign, USUAL_MARGIN))
-        calibration = self.taught.calibration.after(before, label, self.lessons)
+        calibration = self.taught.calibration.after(before, label, self.line)
         # Most lessons are known well already, and only a rehearsal that fails could change that.
         is_known = sign * self.line.log_odds(before) >= _WELL_KNOWN
         if rehearsed:

@@ -55,8 +55,8 @@ def test_spam_lessons_with_next_to_no_ham_do_not_condemn_ham(ham):
 def after(totals):
     calibration = Calibration()
     for number, total in enumerate(totals):
-        calibration = calibration.after(total, HAM, Totals(number, number))
-        calibration = calibration.after(12, SPAM, Totals(number + 1, number))
+        calibration = calibration.after(total, HAM, calibration.line(Totals(number, number)))
+        calibration = calibration.after(12, SPAM, calibration.line(Totals(number + 1, number)))
     return calibration
 
 
