@@ -5,6 +5,7 @@ standard library's pools, they end when the command is killed. The daemon has th
 not use this.
 """
 
+import mmap
 import os
 import pickle
 import select
@@ -14,14 +15,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
 _ALONE = 3  # so few batches are not worth a fork
 _MOST_WORKERS = 8  # more would only wait for the command to feed them
-_BUFFER = 4 * 1024 * 1024  # asked of the kernel, so that a worker can leave its result and rest
+_ROOM = 64 * 1024 * 1024  # for a batch or its result; only what is used takes memory
 
 
 class Runner(Protocol):
@@ -68,14 +69,34 @@ class _Job(Generic[Batch, Result]):
     results: list[Result]  # its result, once it has one
 
 
+class _Channel:
+    """Two processes take turns to leave an object in shared memory, and say so on a socket."""
+
+    def __init__(self, bell: socket.socket, memory: mmap.mmap) -> None:
+        self.bell, self._memory = bell, memory
+
+    def fileno(self) -> int:
+        return self.bell.fileno()
+
+    def send(self, value: object) -> None:
+        self._memory.seek(0)
+        pickle.dump(value, self._memory, pickle.HIGHEST_PROTOCOL)
+        self.bell.sendall(b"!")
+
+    def receive(self) -> Any:
+        if not self.bell.recv(1):
+            raise ConnectionResetError
+        return pickle.loads(self._memory)
+
+
 class _Pool(Generic[Batch, Result]):
-    """A worker has one batch at a time, so neither side can block the other by writing."""
+    """A worker has one batch at a time."""
 
     def __init__(self, work: Callable[[Batch], Result], size: int, stack: ExitStack) -> None:
         self._work, self._size, self._stack = work, size, stack
         self._forked = 0
-        self._idle: list[socket.socket] = []
-        self._busy: dict[socket.socket, _Job[Batch, Result]] = {}
+        self._idle: list[_Channel] = []
+        self._busy: dict[_Channel, _Job[Batch, Result]] = {}
         self._jobs: deque[_Job[Batch, Result]] = deque()
 
     def submit(self, batch: Batch) -> Iterator[tuple[Batch, Result]]:
@@ -106,16 +127,15 @@ class _Pool(Generic[Batch, Result]):
             yield job.batch, job.results[0]
 
     def _send(self, job: _Job[Batch, Result]) -> bool:
-        try:
-            data = pickle.dumps(job.batch, pickle.HIGHEST_PROTOCOL)
-        except TypeError:  # a large message is a mapped file
-            return False
         if not self._idle:
             return False
-        worker = self._idle.pop()
-        self._busy[worker] = job
-        with suppress(OSError):  # `_collect` will find that it has died
-            worker.sendall(data)
+        try:
+            self._idle[-1].send(job.batch)
+        except (TypeError, ValueError):  # it holds a mapped file, or is too large
+            return False
+        except OSError:
+            pass  # `_collect` will find that the worker has died
+        self._busy[self._idle.pop()] = job
         return True
 
     def _collect(self) -> None:
@@ -123,30 +143,23 @@ class _Pool(Generic[Batch, Result]):
         worker = select.select(list(self._busy), [], [])[0][0]
         job = self._busy.pop(worker)
         try:
-            with worker.makefile("rb") as file:
-                job.results.append(pickle.load(file))
+            job.results.append(worker.receive())
             self._idle.append(worker)
-        except (OSError, EOFError, pickle.UnpicklingError):
+        except OSError:
             job.results.append(self._work(job.batch))
 
     def _fork(self) -> None:
+        memory = self._stack.enter_context(mmap.mmap(-1, _ROOM))
         ours, theirs = socket.socketpair()
         with theirs:
-            for end in (ours, theirs):
-                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
             if not (pid := os.fork()):
                 try:
-                    for other in (ours, *self._idle, *self._busy):
-                        other.close()
-                    _serve(self._work, theirs)
+                    for bell in (ours, *(other.bell for other in (*self._idle, *self._busy))):
+                        bell.close()
+                    command = _Channel(theirs, memory)
+                    while True:  # until the command closes its end
+                        command.send(self._work(command.receive()))
                 finally:
                     os._exit(0)
         self._stack.callback(os.waitpid, pid, 0)
-        self._idle.append(self._stack.enter_context(ours))
-
-
-def _serve(work: Callable[[Batch], Result], command: socket.socket) -> None:
-    """Work until the command closes its end."""
-    file = command.makefile("rb")
-    while True:
-        command.sendall(pickle.dumps(work(pickle.load(file)), pickle.HIGHEST_PROTOCOL))
+        self._idle.append(_Channel(self._stack.enter_context(ours), memory))

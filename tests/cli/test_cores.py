@@ -86,3 +86,9 @@ def test_train_score_and_eval_do_not_depend_on_the_cores(site, folder, cores):
         outcomes.append((said, table_of(site)[1], scores, measured))
     assert outcomes[0] == outcomes[1]
     assert scores.count("\n") == 1201
+
+
+def test_batches_and_results_too_large_to_pass_are_done_here(cores, monkeypatch):
+    monkeypatch.setattr(parallel, "_ROOM", 10_000)
+    batches = [bytes(size) for size in (1, 1, 1, 20_000, 1, 6_000, 1, 1)]
+    assert list(in_parallel(lambda x: x + x, batches)) == [(x, x + x) for x in batches]
