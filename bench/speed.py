@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import psutil
@@ -101,14 +102,14 @@ def commands(folder):
     for names in (["sa"], ["inbox-a"], CORPORA[:3]):
         rows = [x for name in names for x in rows_of(name)]
         ours, theirs = partial(train, rows), partial(train_bogofilter, peer, rows)
-        compare_commands(f"`train`, {' and '.join(names)}", len(rows), ours, theirs)
-        if len(names) == 1:
-            paths = [path for _, path in rows] * 5
+        compare_commands(f"`train`, {', '.join(names)}", len(rows), ours, theirs)
+        for name, times in product(names, (1, 5)) if len(names) == 1 else ():
+            paths = [path for _, path in rows] * times
             ours = partial(
-                timed, site.command("score", *[corpora_folder() / names[0] / "data"] * 5)
+                timed, site.command("score", *[corpora_folder() / name / "data"] * times)
             )
-            theirs = partial(bogofilter, peer, "-t", paths)
-            compare_commands(f"`score`, {names[0]} five times", len(paths), ours, theirs)
+            work = f"`score`, {name}" + f", {times} times" * (times > 1)
+            compare_commands(work, len(paths), ours, partial(bogofilter, peer, "-t", paths))
 
 
 def cost(processes, work):
