@@ -141,11 +141,10 @@ def main():
             for _ in range(ROUNDS)
         ]
         ratios = [own / peer for own, peer in rounds]
-        heading("filterd, CPU ms a message", "Rspamd", "ratio (range)", "target")
+        heading("filterd, CPU ms a message", "Rspamd", "ratio (range)")
         row(
             *(f"{statistics.median(column):.2f}" for column in zip(*rounds, strict=True)),
             f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-            "1 or less",
         )
 
 

@@ -71,9 +71,8 @@ class _Pool(NamedTuple):
 class TrainingOrder:
     """Takes every lesson in order, and plans the steps for those after `learned`."""
 
-    def __init__(self, learned: int) -> None:
-        self.last = 0
-        self._learned = learned
+    def __init__(self) -> None:
+        self.last = self.learned = 0
         self._pools = [_Pool.empty(), _Pool.empty()]
         self._label = self._run = self._place_in_batch = self._one_sided = 0
         self._batch: int | None = None
@@ -85,7 +84,7 @@ class TrainingOrder:
     def add(self, entry: Entry) -> None:
         seq, label, identity, _, replaces = entry
         key = int(identity[:16], 16)
-        is_new = seq > self._learned
+        is_new = seq > self.learned
         if self._starts_over(entry) and is_new:
             self._to_shuffle = [(pool, len(pool.seqs)) for pool in self._pools]
             self._steps.clear()

@@ -103,7 +103,8 @@ class Trainer:
     ) -> Snapshot:
         model, position = snapshot
         plan, self._plan = self._plan, None
-        order = plan[1] if plan and plan[0] == position else TrainingOrder(position.seq)
+        order = plan[1] if plan and _leads_to(plan[0], position) else TrainingOrder()
+        order.learned = position.seq  # another process may have learned some since the last call
         for entry in self._lessons.entries(order.last, target.seq):
             order.add(entry)
         self._check(target)

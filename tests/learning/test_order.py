@@ -65,3 +65,15 @@ def test_any_history_rebuilds_to_the_same_table(monkeypatch, history):
         kept = (lesson(k, n) for n, (k, when) in standing.items() if when == command)
         list(Learning(Settings(), clean).teach_all(kept))
     assert same(follower.advance(snapshot), Trainer(clean).advance(None))
+
+
+def test_lessons_are_planned_once_though_another_process_learns_some(monkeypatch):
+    planned, add = [], order.TrainingOrder.add
+    lessons = Lessons(Database(Sqlite(None)))
+    learning, trainers = Learning(Settings(), lessons), (Trainer(lessons), Trainer(lessons))
+    monkeypatch.setattr(order.TrainingOrder, "add", lambda *a: planned.append(a[1]) or add(*a))
+    snapshot = None
+    for number in range(20):
+        learning.teach(Lesson.read("ham", made_up("ham", number), "test"))
+        snapshot = trainers[number % 2].advance(snapshot)
+    assert len(planned) == 19 + 20
