@@ -66,6 +66,8 @@ def cells(pairs):
 def main():
     count = int(sys.argv[2]) if len(sys.argv) > 2 else 500
     with workplace() as (folder, stack):
+        # Or the clients would soon spend their time looking for a free port in this namespace.
+        Path("/proc/sys/net/ipv4/tcp_max_tw_buckets").write_text("1000")
         lessons, others = rows_of("sa")[::2], rows_of("sa")[1::2]
         paths = [path for _, path in others[:: max(1, len(others) // count)]][:count]
         site, port, cores = Site(folder / "site"), free_port(), os.cpu_count()
