@@ -75,7 +75,9 @@ class SmtpProtocol(smtp.SMTP, ABC):
     def connection_lost(self, error: Exception | None) -> None:
         super().connection_lost(error)
         self.stream.connection_lost(error)
-        self._smtp_methods.clear()  # they refer to this object, which can now be freed at once
+        # These refer to this object, which can now be freed at once.
+        self._smtp_methods.clear()
+        self._unused_writer = None
 
     def pause_writing(self) -> None:
         self.stream.pause_writing()
@@ -84,6 +86,8 @@ class SmtpProtocol(smtp.SMTP, ABC):
         self.stream.resume_writing()
 
     def _cb_client_connected(self, reader: object, writer: object) -> None:
+        # Newer Pythons close the connection when asyncio's own writer is freed.
+        self._unused_writer = writer
         stream, read_line = self.stream, self.stream.read_line
         ends: Any = SimpleNamespace(
             readuntil=read_line, readline=read_line, _buffer=stream.unread, close=stream.close
