@@ -77,7 +77,7 @@ class SmtpProtocol(smtp.SMTP, ABC):
         self.stream.connection_lost(error)
         # These refer to this object, which can now be freed at once.
         self._smtp_methods.clear()
-        self._unused_writer = None
+        self._unused_writer: object = None
 
     def pause_writing(self) -> None:
         self.stream.pause_writing()
