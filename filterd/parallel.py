@@ -50,6 +50,7 @@ def in_parallel(
     most = min(_cores(), _MOST_WORKERS)
     if most == 1:
         yield from in_turn(work, left)
+        return
     with ExitStack() as stack:
         pool = _Pool(work, most, stack)
         for batch in left:

@@ -13,7 +13,7 @@ from filterd.classify.terms import TermCounts, is_same_wordlist
 from filterd.learning.allowance import Allowances, oldest_that_counts
 from filterd.learning.batch import Batch
 from filterd.learning.judge import Judge
-from filterd.learning.lesson import Lesson, Outcome, stored_excerpts, user_name
+from filterd.learning.lesson import Lesson, Outcome, compressed_excerpts, user_name
 from filterd.learning.opinion import SecondOpinion
 from filterd.learning.review import Review, Selection
 from filterd.learning.settling import Settling
@@ -216,7 +216,7 @@ class Learning:
                 yield lesson
 
     def _insert(self, lessons: list[Lesson], batch: Batch, in_bulk: bool) -> list[Outcome]:
-        excerpts = stored_excerpts(lessons)
+        excerpts = compressed_excerpts(lessons)
         outcomes: list[Outcome] = []
         while (done := len(outcomes)) < len(lessons):
             if not batch.allowances and any(lesson.user for lesson in lessons):

@@ -74,7 +74,7 @@ def _read_batch(batch: list[_Labelled]) -> list[tuple[str, tuple[Excerpt, bytes]
     return list(zip(identities, zip(excerpts, compressed(excerpts), strict=True), strict=True))
 
 
-def stored_excerpts(lessons: Sequence[Lesson]) -> list[bytes]:
+def compressed_excerpts(lessons: Sequence[Lesson]) -> list[bytes]:
     """Return the excerpts as they are stored. It takes time, so call it before the transaction."""
     ready = [x.stored[1] if x.stored and x.stored[0] is x.excerpt else b"" for x in lessons]
     others = iter(compressed(x.excerpt for x, done in zip(lessons, ready, strict=True) if not done))

@@ -56,9 +56,6 @@ class Scorer:
         excerpt = read_excerpt(data)
         return without_tags(excerpt, self._tags) if self._tags else excerpt
 
-    def score(self, data: Data) -> ContentScore:
-        return self.score_excerpt(self.read(data))
-
     def score_excerpt(self, excerpt: Excerpt, facts: bytes = b"") -> ContentScore:
         """Never raises: mail that cannot be read or scored has no score."""
         if excerpt is NO_EXCERPT:

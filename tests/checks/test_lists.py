@@ -33,7 +33,8 @@ def decide(trained):
     def decide(data, client="203.0.113.1", sender="a@example.com", to=("b@example.test",)):
         envelope = Envelope(f"FROM:<{sender}>", tuple(f"TO:<{x}>" for x in to), client)
         facts = checks.gather(envelope, data)
-        groups = Policies(settings).decide(scorer.score(data), envelope.rcpts, facts)
+        score = scorer.score_excerpt(scorer.read(data))
+        groups = Policies(settings).decide(score, envelope.rcpts, facts)
         return "; ".join(f"{x.decision.action}: {x.decision.verdict_text}" for x in groups)
 
     return decide

@@ -51,7 +51,8 @@ def assert_gets_a_verdict(data, argument):
     (facts,) = Checks(SETTINGS, fail).gather(
         Envelope(f"FROM:{argument}", (f"TO:{argument}",)), data
     )
-    decision = decide(Scorer(SETTINGS, lambda: EMPTY, fail).score(data), facts, SETTINGS.thresholds)
+    scorer = Scorer(SETTINGS, lambda: EMPTY, fail)
+    decision = decide(scorer.score_excerpt(scorer.read(data)), facts, SETTINGS.thresholds)
     assert decision.verdict_text in ("ham", "unsure (untrained: 0 ham, 0 spam)", "spam")
     assert len(decision.excerpt.pack()) <= excerpt.LONGEST
     assert len(decision.excerpt.text.decode()) <= excerpt.TEXT

@@ -49,9 +49,8 @@ def flag(names: str) -> int:
     return _TAKEN[0]
 
 
-@cython.cfunc
-@cython.inline
-def _slice(html: bytes, start: cython.long, end: cython.long) -> bytes:
+@cython.ccall
+def slice_of(html: bytes, start: cython.long, end: cython.long) -> bytes:
     """As html[start:end], which would first make objects of the numbers."""
     byte: cython.p_const_uchar = html  # the range is clamped to it
     end = max(min(end, len(html)), 0)
@@ -63,7 +62,7 @@ def _slice(html: bytes, start: cython.long, end: cython.long) -> bytes:
 def _key(html: bytes, start: cython.long, end: cython.long) -> cython.long:
     """A short name is its own key, in lower case. No sender can predict the hash of a long one."""
     if end - start > 7:
-        hashed: cython.long = hash(_slice(html, start, end).lower())
+        hashed: cython.long = hash(slice_of(html, start, end).lower())
         return hashed if hashed < 0 else ~hashed
     key: cython.long = 1
     for at in range(start, end):
@@ -167,7 +166,7 @@ class Scanner:
         while self.at < len(html):
             start, opening = self.at, _next_markup(html, self.at)
             if opening > start:
-                pieces.append(_slice(html, start, opening))
+                pieces.append(slice_of(html, start, opening))
             if opening == len(html):
                 self.at = opening
             elif _is_letter(html, opening + 1 + (html[opening + 1] == ord("/"))):
@@ -201,13 +200,13 @@ class Scanner:
         if row < 0:
             return None
         start, end = self.attributes[row + 1], self.attributes[row + 2]
-        return _slice(self.html, start, min(end, start + most))
+        return slice_of(self.html, start, min(end, start + most))
 
     def styling(self, start: cython.long, end: cython.long) -> dict[str, bytes]:
         found: dict[str, bytes] = {}
         for row in range(start, end, 3):
             if _KNOWN[_place(self.attributes[row]) + 1] & _STYLING:
-                value = _slice(self.html, self.attributes[row + 1], self.attributes[row + 2])
+                value = slice_of(self.html, self.attributes[row + 1], self.attributes[row + 2])
                 found[_STYLING_BY_KEY[self.attributes[row]]] = value
         return found
 
@@ -253,7 +252,7 @@ class Scanner:
         flags = _IS_BLANK | _IS_SPACE if at == end else 0
         # These bytes start the other white space that Unicode has.
         if at < end and (html[at] < 32 or html[at] in (0xC2, 0xE1, 0xE2, 0xE3)):
-            flags = _IS_SPACE if _slice(html, at, end).decode("utf-8").isspace() else 0
+            flags = _IS_SPACE if slice_of(html, at, end).decode("utf-8").isspace() else 0
         byte: cython.p_const_uchar = html  # the range is clamped to it
         has_entity: cython.char = 0
         for index in range(at, min(end, len(html))):
@@ -268,7 +267,7 @@ class Scanner:
             before = html[max(opening - 4, 0) : opening].decode("utf-8", "ignore")
             after = html[end : end + 4].decode("utf-8", "ignore")
             self.comment_splits_word = before[len(before) - 1 :].isalpha() and after[0].isalpha()
-        source = _slice(html, opening, end)
+        source = slice_of(html, opening, end)
         if source.startswith(b"<!--[if") and b"<style" not in source and b"<xml" not in source:
             self.for_outlook.append(re.sub(_TAG, b" ", source.replace(b"<![endif]-->", b"")))
         is_doctype = not source.startswith(b"<!-") and source[:9].lower() == b"<!doctype"
@@ -401,7 +400,7 @@ def _next_markup(html: bytes, at: cython.long) -> cython.long:
 def _comment_end(html: bytes, opening: cython.long) -> cython.long:
     """Declarations, and whatever else is no tag, end at the first `>`."""
     end = _next(html, opening, ord(">"))
-    if _slice(html, opening, opening + len("<!--")) == b"<!--":
+    if slice_of(html, opening, opening + len("<!--")) == b"<!--":
         while end < len(html):
             has_mark: cython.bint = end >= opening + len("<!----!") and html[end - 1] == ord("!")
             dash = end - 1 - has_mark

@@ -13,7 +13,7 @@ from filterd.mail.html.cascade import Cascade
 from filterd.mail.html.entities import Entities
 from filterd.mail.html.selectors import Rule
 from filterd.mail.html.style import Declared, Style
-from filterd.mail.html.tags import Scanner, key_of
+from filterd.mail.html.tags import Scanner, key_of, slice_of
 from filterd.mail.html.targets import label_of, url_of
 from filterd.mail.html.tree import Document
 from filterd.mail.links import MOST_LINKS, Link
@@ -223,7 +223,7 @@ class _Walk:
         if end < 0:
             return self.new_look(element, context, rules)
         if rules:
-            source = (key, _slice(self.html, start, end), context, *[rule[1] for rule in rules])
+            source = (key, slice_of(self.html, start, end), context, *[rule[1] for rule in rules])
             if source not in self.ruled:
                 self.ruled[source] = self.new_look(element, context, rules)
             return self.ruled[source]
@@ -241,7 +241,7 @@ class _Walk:
         look: _Look = _Look.__new__(_Look)
         start, end = self.nodes[element + _STYLING_START], self.nodes[element + _STYLING_END]
         look.key, look.context, look.bill = self.nodes[element + _NAME], context, []
-        look.styling = _slice(self.html, start, min(end, start + _LONGEST_REMEMBERED))
+        look.styling = slice_of(self.html, start, min(end, start + _LONGEST_REMEMBERED))
         name: str = _NAMES.get(look.key, "")
         attributes: dict[str, bytes] = {}
         properties: dict[str, Any] = {}
@@ -305,7 +305,7 @@ class _Walk:
         if box.traits & _TAKES_ROOM:
             self.show(b" ")
         if not is_blank:
-            self.add_hidden(_slice(text, start, end))
+            self.add_hidden(slice_of(text, start, end))
         elif self.is_hiding:
             self.hidden[-1].append(b" ")
 
@@ -406,12 +406,3 @@ def _is_same(text: bytes, html: bytes, start: cython.long, end: cython.long) -> 
     for at in range(end - start):
         differs |= one[at] != other[start + at]
     return not differs
-
-
-@cython.cfunc
-@cython.inline
-def _slice(html: bytes, start: cython.long, end: cython.long) -> bytes:
-    """As html[start:end], which would first make objects of the numbers."""
-    byte: cython.p_const_uchar = html  # the range is clamped to it
-    end = max(min(end, len(html)), 0)
-    return byte[min(max(start, 0), end) : end]
